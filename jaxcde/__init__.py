@@ -1,0 +1,29 @@
+"""Kernel conditional density estimation in JAX."""
+
+from jaxcde import kernels
+from jaxcde.ask.density import cdf, log_pdf, pdf
+from jaxcde.ask.moments import effective_size, expect, mean, moment_density, variance
+from jaxcde.ask.shape import Modes, Regions, hdr, modes, quantile, sample
+from jaxcde.data.columns import periodic
+from jaxcde.estimators.density import kernel_density
+from jaxcde.estimators.double_kernel import double_kernel
+from jaxcde.estimators.local_parametric import local_parametric
+from jaxcde.estimators.local_polynomial import local_polynomial
+from jaxcde.estimators.options import Options
+from jaxcde.estimators.quantile_copula import quantile_copula
+from jaxcde.estimators.regression import kernel_regression
+from jaxcde.fitting import fit
+from jaxcde.infer.bootstrap import bootstrap
+from jaxcde.infer.certainty import Band, certainty_band
+from jaxcde.kernels import Kernel
+from jaxcde.model import Model
+from jaxcde.tune.losses import loo_loss
+from jaxcde.tune.selection import Report, select
+
+__all__ = [
+    "Band", "Kernel", "Model", "Modes", "Options", "Regions", "Report", "bootstrap", "cdf",
+    "certainty_band", "double_kernel", "effective_size", "expect", "fit", "hdr", "kernel_density",
+    "kernel_regression", "kernels", "local_parametric", "local_polynomial", "log_pdf", "loo_loss",
+    "mean", "modes", "moment_density", "pdf", "periodic", "quantile", "quantile_copula", "sample",
+    "select", "variance",
+]

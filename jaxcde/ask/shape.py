@@ -1,0 +1,138 @@
+"""Points of the response: quantiles, draws, modes and regions."""
+
+import functools
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcde.ask.points import (
+    blank,
+    check_count,
+    covariates,
+    each_x,
+    labelled,
+    one_column,
+    read_levels,
+    shifted,
+)
+from jaxcde.data.block import TURN, Points
+from jaxcde.engine.arrays import epsilon, real
+from jaxcde.engine.tiles import check_size
+from jaxcde.model import Model
+
+
+class Modes(NamedTuple):
+    locations: Any  # (..., max_count), from left to right, then NaN.
+    count: Array  # type: ignore[assignment]
+
+
+class Regions(NamedTuple):
+    intervals: Any  # (..., max_count, 2), from left to right, then NaN.
+    count: Array  # type: ignore[assignment]
+
+
+def quantile(model: Model, x: Any, q: Any = None) -> Any:
+    """The y at which `cdf` reaches each level in q, with shape (m, k).
+
+    It is not clamped to the data, and it differentiates implicitly. A raw form answers for its
+    positive part, normalised.
+    """
+    x, q = shifted(model, x, q)
+    one_column(model, "quantile")
+    model.sample.y.check_precision("y")
+    return labelled(model, _quantile(model, x, read_levels(q, "q")))
+
+
+def sample(key: Array, model: Model, x: Any = None, shape: int | Sequence[int] = ()) -> Any:
+    """Draws of y given each x, with shape (*shape, m), and a last axis for a vector y."""
+    points = covariates(model, x)
+    model.sample.y.check_precision("y")
+    shape = (shape,) if isinstance(shape, numbers.Integral) else shape
+    if not all(isinstance(size, numbers.Integral) and size >= 0 for size in shape):  # type: ignore[union-attr]
+        raise ValueError(f"shape must hold whole numbers, not {shape!r}.")
+    return labelled(model, _sample(key, model, points, tuple(shape)))  # type: ignore[arg-type]
+
+
+def modes(model: Model, x: Any = None, max_count: int = 8) -> Modes:
+    """The local maxima of the density given x, and their number.
+
+    If there are more than `max_count`, the highest are returned. A bump under a millionth of the
+    highest does not count.
+    """
+    points = covariates(model, x)
+    one_column(model, "modes", ordered=False)
+    model.sample.y.check_precision("y")
+    locations, count = _modes(model, points, check_count(max_count, "max_count"))
+    return Modes(labelled(model, locations), count)
+
+
+def hdr(model: Model, x: Any, level: Any = None, max_count: int = 8) -> Regions:
+    """The highest-density region: the shortest union of intervals with a mass of `level`.
+
+    Several levels add an axis after x's. If the count exceeds `max_count`, ask again with more.
+    """
+    x, level = shifted(model, x, level)
+    one_column(model, "hdr", ordered=False)
+    model.sample.y.check_precision("y")
+    level = read_levels(level, "level", closed=False)
+    intervals, count = _hdr(model, x, level, check_count(max_count, "max_count"))
+    return Regions(labelled(model, intervals), count)
+
+
+def _restore(model: Model, t: Array) -> Array:
+    return model.sample.y.restore(t[..., None])[..., 0]
+
+
+@jax.jit
+def _quantile(model: Model, x: Points | None, q: Array) -> Array:
+    laws, block, levels = model.laws(), model.sample.y, q.reshape(-1)
+    inner, (column,) = (levels > 0) & (levels < 1), block.columns
+    if column.continuous:
+        low, high = block.support[:, 0]
+    else:
+        low, high = _restore(model, jnp.array([0.0, TURN if column.period else len(column.levels) - 1]))
+    ends = jnp.where(levels == 0, low, jnp.where(levels == 1, high, jnp.nan))
+
+    def one(z: Array) -> Array:
+        found = _restore(model, laws(z).quantile(jnp.where(inner, levels, 0.5)))
+        return jnp.where(inner, found, ends).reshape(q.shape)
+
+    return each_x(model, x, one)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _sample(key: Array, model: Model, x: Points | None, shape: tuple[int, ...]) -> Array:
+    laws, block = model.laws(), model.sample.y
+    m = 1 if x is None else x.values.size // model.sample.x.width
+    size = (m, math.prod(shape), block.width)
+    check_size(math.prod(size) * real().itemsize)
+    uniforms = jax.random.uniform(key, size, minval=epsilon() / 4)
+    draws = each_x(model, x, lambda z, u: block.restore(laws(z).draw(u)), uniforms)
+    draws = jnp.moveaxis(draws, -2, 0)
+    draws = draws.reshape(shape + draws.shape[1:])
+    return draws[..., 0] if block.width == 1 else draws
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _modes(model: Model, x: Points | None, max_count: int) -> tuple[Array, Array]:
+    laws = model.laws()
+    locations, count = each_x(model, x, lambda z: laws(z).modes(max_count))
+    return _restore(model, locations), count
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _hdr(model: Model, x: Points | None, level: Array, max_count: int) -> tuple[Array, Array]:
+    laws, levels = model.laws(), level.reshape(-1)
+    good = (levels > 0) & (levels < 1)
+
+    def one(z: Array) -> Any:
+        regions = laws(z).regions(jnp.where(good, levels, 0.5), max_count)
+        return jax.tree.map(lambda a: blank(a, ~good).reshape(level.shape + a.shape[1:]), regions)
+
+    intervals, count = each_x(model, x, one)
+    return _restore(model, intervals), count

@@ -1,0 +1,155 @@
+"""What kind of thing a column holds, and its values as numbers."""
+
+import dataclasses
+import datetime
+import math
+import numbers
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcde.engine.arrays import traced
+
+MAX_LEVELS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Periodic:
+    period: float
+
+
+def periodic(period: float) -> Periodic:
+    """The kind of a column that repeats: `periodic(24)` for hours, `periodic(360)` for degrees."""
+    if not isinstance(period, numbers.Real) or not 0 < period < math.inf:
+        raise ValueError(f"period must be a positive number, not {period!r}.")
+    return Periodic(float(period))
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    name: Any = None
+    kind: str | Periodic = "continuous"
+    levels: tuple = ()
+
+    @property
+    def continuous(self) -> bool:
+        return self.kind == "continuous"
+
+    @property
+    def period(self) -> float | None:
+        return self.kind.period if isinstance(self.kind, Periodic) else None
+
+    @property
+    def numeric(self) -> bool:
+        return all(isinstance(level, numbers.Real) for level in self.levels)
+
+    def encode(self, values: Any, where: str, checked: Any = True) -> Any:
+        """Floats, with a level as its position and a missing value as NaN.
+
+        An unknown level is an error in the `checked` rows if it is concrete, and NaN otherwise.
+        """
+        if not self.levels:
+            values = as_numbers(values, where)
+            with np.errstate(invalid="ignore"):
+                return values % self.period if self.period else values
+        if traced(values):
+            if not self.numeric:  # Text cannot be traced, so these are positions already.
+                return jnp.where(jnp.isin(values, jnp.arange(len(self.levels))), values, jnp.nan)
+            match = values[..., None] == jnp.asarray(self.levels)
+            return jnp.where(match.any(-1), match.argmax(-1), jnp.nan)
+        values, absent = np.ma.getdata(values), is_missing(values)
+        levels = self.levels
+        if values.dtype.kind == "f" and self.numeric:  # 0.1 in float32 is still the level 0.1.
+            levels = tuple(np.asarray(levels, values.dtype).tolist())
+        position = {level: k for k, level in enumerate(levels)}
+        codes = np.full(values.shape, np.nan)
+        codes[~absent] = [position.get(label, np.nan) for label in values[~absent].tolist()]
+        unknown = np.isnan(codes) & ~absent & checked
+        if unknown.any():
+            raise ValueError(
+                f"{where} holds the unknown level {values[unknown].tolist()[0]!r}. Its levels are "
+                f"{list(self.levels[:20])}; declare any others with `levels` or `y_levels`."
+            )
+        return codes
+
+
+def is_missing(values: np.ndarray) -> np.ndarray:
+    data = np.ma.getdata(values)
+    if data.dtype.kind == "O":  # Comparing pandas' NA gives NA, so ask for a plain True.
+        absent = [v is None or not ((v == v) is True or (v == v) is np.True_) for v in data.flat]
+        return np.ma.getmaskarray(values) | np.array(absent, bool).reshape(data.shape)
+    return np.ma.getmaskarray(values) | (np.isinf(data) if data.dtype.kind == "f" else False) | (
+        data != data
+    )
+
+
+def is_text(values: Any) -> bool:
+    if values.dtype.kind == "O":
+        return any(isinstance(value, str | bytes) for value in values.flat)
+    return values.dtype.kind in "UST"
+
+
+def as_numbers(values: Any, where: str) -> Any:
+    """float64 on the host, with NaN for what is missing. Dates and durations are in days."""
+    if values.dtype.kind == "c" or is_text(values):
+        found = "complex numbers" if values.dtype.kind == "c" else "text"
+        raise ValueError(f"{where} holds {found} where real numbers are needed. Convert it first.")
+    if traced(values):
+        return values.astype(float)
+    absent, data = np.ma.getmaskarray(values), np.ma.getdata(values)
+    if data.dtype.kind == "O":
+        absent = is_missing(values)
+        data = np.where(absent, None, data)
+        if any(isinstance(value, datetime.date | np.datetime64) for value in data.flat):
+            data = np.vectorize(_in_utc, otypes=["datetime64[us]"])(data)
+        elif any(isinstance(value, datetime.timedelta) for value in data.flat):
+            data = data.astype("timedelta64[us]")
+    if data.dtype.kind in "Mm":
+        data = (data - np.datetime64(0, "D") if data.dtype.kind == "M" else data) / _DAY
+    try:
+        data = data.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{where} holds values that are not numbers: {error}") from error
+    return np.where(absent, np.nan, data) if absent.any() else data
+
+
+_DAY = np.timedelta64(1, "D")
+
+
+def _in_utc(moment: Any) -> np.datetime64:
+    if getattr(moment, "tzinfo", None):
+        moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(moment, "us")
+
+
+def describe(found: Column, values: Any, kind: Any, levels: Any, live: Any, where: str) -> Column:
+    """Settle a column from what its dtype says (`found`), the user's options and its values."""
+    if kind is None:
+        implied = found.continuous and (levels is not None or is_text(values))
+        kind = "unordered" if implied else found.kind
+    if not isinstance(kind, Periodic) and kind not in ("continuous", "ordered", "unordered"):
+        raise ValueError(
+            f"The kind of {where} is {kind!r}. In `kinds` and `y_kind`, pass 'continuous', "
+            "'ordered', 'unordered' or periodic(period)."
+        )
+    if kind not in ("ordered", "unordered"):
+        return Column(found.name, kind)
+    if isinstance(levels, numbers.Integral):
+        levels = range(int(levels))
+    if levels is None and (found.kind == "ordered" or kind == "unordered"):
+        levels = found.levels or None
+    if levels is None:
+        if traced(values) or (kind == "ordered" and is_text(values)):
+            cause = "it is traced" if traced(values) else "text has no order of its own"
+            raise ValueError(f"List the levels of {where} in `levels` or `y_levels`: {cause}.")
+        present = set(np.ma.getdata(values)[~is_missing(values) & live].tolist())
+        levels = sorted(present, key=lambda label: (isinstance(label, str), label))
+    levels = tuple(np.array(list(levels), object).tolist())
+    levels = tuple(level.item() if isinstance(level, np.generic) else level for level in levels)
+    if not 0 < len(set(levels)) == len(levels) <= MAX_LEVELS:
+        raise ValueError(
+            f"{where} has {len(levels):,} levels, {len(set(levels)):,} of them distinct. It needs "
+            f"from 1 to {MAX_LEVELS:,}, with none listed twice. Drop it if it is an identifier."
+        )
+    return Column(found.name, kind, levels)

@@ -1,0 +1,229 @@
+"""Checks the training data and builds a `Sample` from it."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcde.data import statistics
+from jaxcde.data.block import Block
+from jaxcde.data.columns import Column, Periodic, as_numbers, describe, is_missing
+from jaxcde.data.reading import Table, label, read, row_labels
+from jaxcde.data.sample import Sample
+from jaxcde.engine.arrays import namespace, real, traced
+from jaxcde.engine.problem import Labels
+
+MAX_COLUMNS = 10_000
+
+
+class Side(NamedTuple):
+    """The covariates or the responses as the user gave them, with the options that describe them."""
+
+    data: Any
+    argument: str
+    kinds: Any = None
+    levels: Any = None
+    support: Any = None
+    varied: bool = False  # Whether a constant column is an error.
+
+
+def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) -> Sample:
+    """A concrete bad value raises; a traced one clears `valid`."""
+    y_table = read(y.data, y.argument)
+    n = y_table.length
+    x_table = None if x is None else read(x.data, x.argument)
+    if x_table is not None and x_table.length != n:
+        raise ValueError(
+            f"x has shape {x_table.shape} and y has shape {y_table.shape}. Rows are observations, "
+            "and each needs its x and its y. Transpose x if its rows are the covariates."
+        )
+    if n < 2:
+        raise ValueError(f"{y.argument} has {n} row(s). Pass at least 2.")
+    _check_alignment({"x": x and x.data, y.argument: y.data, "weights": weights, "groups": groups})
+
+    checks: list[Any] = []
+    shares = np.ones(n) if weights is None else _weights(weights, n, checks)
+    live = shares > 0
+    y_block = _block(y, y_table, shares, checks)
+    x_block = _no_columns(y_block) if x is None else _block(x, x_table, shares, checks)
+    xp = namespace(x_block, y_block)
+    if all(column.levels for column in x_block.columns + y_block.columns):
+        copies = np.arange(n)  # Among categories, equal rows are the data.
+    else:
+        copies = statistics.copies(xp.concatenate([x_block.values, y_block.values], 1), live)
+    together = _groups(groups, lags, live, checks)
+    return Sample(
+        x=x_block.replace(ties=x_block.ties._replace(grain=None, rank_grain=None)),
+        y=y_block,
+        weights=None if weights is None else shares,
+        live=live,
+        size=shares.sum() ** 2 / (shares**2).sum(),
+        groups=together,
+        copies=Labels(copies),
+        valid=jnp.stack(checks).all() if checks else np.True_,
+    )
+
+
+def require(count: Any, message: str, checks: list[Any]) -> None:
+    """Raise `message` if `count` is not zero, or if it is traced note it in `checks`."""
+    if traced(count):
+        checks.append(count == 0)
+    elif count:
+        raise ValueError(message.replace("{count}", f"{int(count):,}"))
+
+
+def _check_alignment(inputs: dict[str, Any]) -> None:
+    indexed = [(name, row_labels(data)) for name, data in inputs.items()]
+    indexed = [(name, index) for name, index in indexed if index is not None]
+    for (name, index), (other_name, other) in zip(indexed, indexed[1:], strict=False):  # noqa: RUF007
+        if not index.equals(other) and set(index) == set(other):
+            raise ValueError(
+                f"{name} and {other_name} have the same index in different orders, and rows pair "
+                f"by position. Align them first, as with {other_name}.loc[{name}.index]."
+            )
+
+
+def _one_per_row(data: Any, argument: str, n: int) -> Any:
+    table = read(data, argument)
+    if len(table.values) != 1 or table.length != n:
+        raise ValueError(f"{argument} has shape {table.shape}. Pass one for each row: ({n},).")
+    return table.values[0]
+
+
+def _weights(data: Any, n: int, checks: list[Any]) -> Any:
+    weights = as_numbers(_one_per_row(data, "weights", n), "weights")
+    xp = namespace(weights)
+    good = xp.isfinite(weights) & (weights >= 0)
+    message = "weights holds {count} negative, missing or infinite value(s). Pass 0 to drop a row."
+    require((~good).sum(), message, checks)
+    few = (weights > 0).sum() < 2
+    require(few, "weights leaves fewer than 2 rows. Give more rows a positive weight.", checks)
+    weights = xp.where(good.all() & ~few, weights, 1)
+    weights = weights / weights.max()
+    return weights if traced(weights) else np.where(weights < np.finfo(real()).tiny, 0, weights)
+
+
+def _groups(groups: Any, lags: Any, live: Any, checks: list[Any]) -> Labels | None:
+    if lags is not None:
+        if groups is not None or not isinstance(lags, numbers.Integral) or lags < 0:
+            raise ValueError("lags must be a whole number of rows, and excludes groups. Pass one.")
+        message = f"lags={lags} leaves some row with no others. Pass fewer lags or more rows."
+        require(live.sum() <= 2 * lags + 1, message, checks)
+        return Labels(namespace(live).maximum(live.cumsum() - 1, 0), int(lags))
+    if groups is None:
+        return None
+    values = _one_per_row(groups, "groups", len(live))
+    absent = ~jnp.isfinite(values) if traced(values) else is_missing(values)
+    require((absent & live).sum(), "groups holds {count} missing value(s). Fill them in.", checks)
+    if traced(values):
+        codes = jnp.unique(values, return_inverse=True, size=len(live))[1]
+    else:
+        seen: dict[Any, int] = {}
+        names = np.where(absent, None, np.ma.getdata(values).astype(object)).tolist()
+        codes = np.array([seen.setdefault(name, len(seen)) for name in names])
+    xp = namespace(codes, live)
+    size = {"length": len(live)} if xp is jnp else {"minlength": len(live)}
+    used = xp.bincount(codes, 1.0 * live, **size) > 0
+    require(used.sum() < 2, "groups has one group only, so none can be left out.", checks)
+    return Labels(xp.maximum(used.cumsum() - 1, 0)[codes])
+
+
+def per_column(option: Any, found: Sequence[Column], name: str, whole: bool) -> list[Any]:
+    """An option for each column, from one for all, a list, or a dictionary by name or position."""
+    if option is None or whole:
+        return [option] * len(found)
+    if isinstance(option, Mapping):
+        keys = [k if column.name is None else column.name for k, column in enumerate(found)]
+        if unknown := [key for key in option if key not in keys]:
+            raise ValueError(f"{name} names {unknown}, but the columns are {keys}.")
+        return [option.get(key) for key in keys]
+    if len(option) != len(found):
+        raise ValueError(f"{name} has {len(option)} entries for {len(found)} column(s).")
+    return list(option)
+
+
+def _columns(side: Side, table: Table, live: Any) -> list[Column]:
+    found, levels = table.found, side.levels
+    names = ("y_kind", "y_levels") if side.argument == "y" else ("kinds", "levels")
+    kinds = per_column(side.kinds, found, names[0], isinstance(side.kinds, str | Periodic))
+    # With one column, a list of several entries can only be its levels.
+    whole = isinstance(levels, numbers.Integral) or (
+        len(found) == 1 and not isinstance(levels, Mapping | None) and len(levels) > 1
+    )
+    levels = per_column(levels, found, names[1], whole)
+    plain = not isinstance(table.values, list) and table.values.dtype.kind in "biuf"
+    if plain and side.kinds is None and side.levels is None:
+        return list(found)
+    return [
+        describe(found[k], table.values[k], kinds[k], levels[k], live, label(side.argument, found, k))
+        for k in range(len(found))
+    ]
+
+
+def _support(side: Side, columns: Sequence[Column]) -> Any:
+    if side.support is None:
+        return None
+    usage = f"support must be (low, high), each None, a number or {len(columns)} of them."
+    if not hasattr(side.support, "__len__") or len(side.support) != 2:
+        raise ValueError(usage)
+    ends = []
+    for end, default in zip(side.support, (-np.inf, np.inf)):
+        end = read(default if end is None else end, "support", [Column()]).values[0]
+        if len(end) not in (1, len(columns)):
+            raise ValueError(usage)
+        end = as_numbers(end, "support")
+        free = np.array([column.continuous for column in columns])
+        ends.append(namespace(end).where(free, end, default))
+    return namespace(ends).stack(ends)
+
+
+def _block(side: Side, table: Any, shares: Any, checks: list[Any]) -> Block:
+    if not 0 < len(table.values) <= MAX_COLUMNS:
+        raise ValueError(
+            f"{side.argument} has shape {table.shape}. It needs from 1 to {MAX_COLUMNS:,} columns."
+        )
+    live = shares > 0
+    known = True if traced(live) else live
+    columns = _columns(side, table, known)
+    matrix = table.encode(columns, side.argument, False if traced(live) else live)
+    support = _support(side, columns)
+
+    def require_none(flags: Any, message: str) -> None:
+        counts = flags.sum(0)
+        k = 0 if traced(counts) else int((counts > 0).argmax())
+        count = counts.sum() if traced(counts) else counts[k]
+        require(count, f"{label(side.argument, columns, k)} {message}", checks)
+
+    xp = namespace(matrix, live)
+    finite = namespace(matrix).isfinite(matrix)
+    rows = live[:, None]
+    cure = "Drop those rows, fill them in, or give them weight 0."
+    require_none(~finite & rows, "holds {count} missing or infinite value(s). " + cure)
+    if side.varied:
+        spread = xp.where(rows, matrix, -xp.inf).max(0) - xp.where(rows, matrix, xp.inf).min(0)
+        require_none(spread[None] == 0, "is constant, so it has no density. Pass one that varies.")
+    if support is not None:
+        require(~(support[0] < support[1]).all(), "support needs low < high.", checks)
+        # A float32 value may lie a rounding error beyond the float64 bound that it equals.
+        slack = 0 if traced(matrix) else 1e-7 * abs(matrix) * (matrix == matrix.astype(np.float32))
+        outside = (matrix + slack < support[0]) | (matrix - slack > support[1])
+        require_none(
+            outside & rows,
+            "holds {count} value(s) outside `support`, which for a beta kernel is (0, 1) unless "
+            "given. Widen it or drop those rows.",
+        )
+        xp = namespace(matrix, support)
+        matrix = xp.where(matrix < support[0], support[0], xp.where(matrix > support[1], support[1], matrix))
+    block = Block.of(matrix, columns, shares, support)
+    sound = namespace(block).isfinite(block.origin + block.scale) & (block.scale > 0)
+    require_none(~sound[None], f"is out of the range of {real()}. Rescale it, or enable x64.")
+    return block
+
+
+def _no_columns(like: Block) -> Block:
+    empty = statistics.Ties(*(np.zeros((*part.shape[:-1], 0)) for part in like.ties))
+    vector, pair = np.zeros(0), np.zeros((2, 0))
+    values = np.zeros((len(like.values), 0))
+    return Block(values, vector, vector, vector, pair, pair, pair, empty, (), (), False)

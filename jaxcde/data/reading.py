@@ -1,0 +1,171 @@
+"""Arrays, lists, dictionaries, frames and series, in one form."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcde.data.columns import Column, as_numbers
+from jaxcde.engine.arrays import namespace, traced
+
+
+class Table(NamedTuple):
+    """Columns of one length. They are the rows of one array, unless their dtypes differ."""
+
+    values: Any
+    found: Sequence[Column]  # What each column's name and dtype say.
+    shape: tuple[int, ...]  # As the user gave it.
+
+    @property
+    def length(self) -> int:
+        return len(self.values[0]) if len(self.values) else self.shape[0]
+
+    def encode(self, columns: Sequence[Column], argument: str, checked: Any = True) -> Any:
+        """The (rows, columns) matrix of numbers."""
+        if not isinstance(self.values, list) and all(column.continuous for column in columns):
+            return as_numbers(self.values.T, argument)
+        parts = [
+            column.encode(values, label(argument, columns, k), checked)
+            for k, (column, values) in enumerate(zip(columns, self.values))
+        ]
+        return namespace(parts).stack(parts, 1)
+
+
+def label(argument: str, columns: Sequence[Column], k: int) -> str:
+    """How messages name a column."""
+    if columns[k].name is not None:
+        return f"column {columns[k].name!r} of {argument}"
+    return argument if len(columns) == 1 else f"column {k} of {argument}"
+
+
+def read(data: Any, argument: str, expected: Sequence[Column] | None = None) -> Table:
+    """Training data, or with `expected` a query, whose columns are then matched to those."""
+    if data is None:
+        raise ValueError(f"{argument} is missing. Pass an array, a series or a frame.")
+    names = [column.name for column in expected or ()]
+    wanted = names if names and None not in names else None
+    if isinstance(data, Mapping):
+        chosen = _match(list(data), wanted, argument)
+        table = _named({name: _vector(data[name], argument) for name in chosen}, argument)
+    elif isinstance(data, np.ndarray | jax.Array | list | tuple | range) or np.isscalar(data):
+        table = _from_array(as_array(data, argument), argument, expected)
+    else:
+        table = _from_frame(data, argument, expected, wanted)
+    if expected is not None and len(table.values) != len(expected):
+        d = len(expected)
+        raise ValueError(
+            f"{argument} has shape {table.shape}, but the model has {d} column(s) there. Rows are "
+            f"observations: pass shape (m, {d}), or {(d,) if d > 1 else ()} for one point."
+        )
+    return table
+
+
+def row_labels(data: Any) -> Any:
+    """The index of a pandas frame or series, else None."""
+    return data.index if type(data).__module__.partition(".")[0] == "pandas" else None
+
+
+def as_array(data: Any, argument: str) -> Any:
+    if isinstance(data, np.ma.MaskedArray):
+        return data
+    try:
+        array = np.asarray(data)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"The rows of {argument} differ in length: {error}") from error
+    if array.dtype.names:
+        raise ValueError(f"{argument} is a record array. Pass a dictionary of its fields.")
+    mixed = array.dtype.kind == "U" and not isinstance(data, np.ndarray)
+    return np.asarray(data, object) if mixed else array  # Numbers beside text stay numbers.
+
+
+def _from_array(array: Any, argument: str, expected: Sequence[Column] | None) -> Table:
+    if array.ndim > 2 or (array.ndim == 0 and expected is None):
+        raise ValueError(f"{argument} has shape {array.shape}. Pass shape (n,) or (n, columns).")
+    if array.ndim == 1 and expected is not None and len(expected) > 1:
+        values = array[:, None]
+    else:
+        values = array.T if array.ndim == 2 else array.reshape(1, array.size)
+    return Table(values, [Column()] * len(values), array.shape)
+
+
+def _vector(data: Any, argument: str) -> tuple[Any, Column]:
+    table = read(data, argument, [Column()])
+    return table.values[0] if table.shape else table.values[0].reshape(()), table.found[0]
+
+
+def _named(columns: dict[Any, tuple[Any, Column]], argument: str) -> Table:
+    shapes = {values.shape for values, _ in columns.values()} - {()}
+    if len(shapes) > 1 or not columns:
+        raise ValueError(f"{argument} needs columns of one length, not {sorted(shapes)}.")
+    rows = shapes.pop() if shapes else ()
+    values = [
+        (jnp if traced(v) else np.ma).resize(v, rows or (1,)) if v.ndim == 0 else v
+        for v, _ in columns.values()
+    ]
+    found = [Column(name, column.kind, column.levels) for name, (_, column) in columns.items()]
+    return Table(values, found, rows + (len(values),) * (len(values) > 1 or bool(rows)))
+
+
+def _match(present: list[Any], wanted: list[Any] | None, argument: str) -> list[Any]:
+    absent = [name for name in wanted or () if name not in present]
+    if absent:
+        raise ValueError(f"{argument} lacks the column(s) {absent}. It has {present}.")
+    return wanted or present
+
+
+def _from_frame(
+    data: Any, argument: str, expected: Sequence[Column] | None, wanted: list[Any] | None
+) -> Table:
+    import narwhals as nw
+
+    if type(data).__module__.startswith("pyarrow") and hasattr(data, "to_pylist"):
+        data = data if hasattr(data, "schema") or hasattr(data, "chunks") else _chunked(data)
+    try:
+        frame = nw.from_native(data, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"{argument} has two columns of one name. Rename one.") from error
+    if isinstance(frame, nw.LazyFrame):
+        raise ValueError(f"{argument} is a lazy frame. Collect it first.")
+    if isinstance(frame, nw.DataFrame):
+        chosen = _match(frame.columns, wanted, argument)
+        return _named({name: _series(frame.get_column(name)) for name in chosen}, argument)
+    if not isinstance(frame, nw.Series):
+        return _from_array(as_array(data, argument), argument, expected)
+    if wanted and len(wanted) > 1 and row_labels(data) is not None:  # One row of a frame.
+        return read(data.to_dict(), argument, expected)
+    values, column = _series(frame)
+    table = _from_array(values, argument, expected)
+    name = None if frame.name == "" else frame.name
+    return table._replace(found=[Column(name, column.kind, column.levels)] * len(table.values))
+
+
+def _chunked(array: Any) -> Any:
+    import narwhals as nw
+
+    return nw.dependencies.get_pyarrow().chunked_array([array])
+
+
+def _series(series: Any) -> tuple[np.ndarray, Column]:
+    import narwhals as nw
+
+    dtype = series.dtype
+    if dtype.is_numeric() and not dtype.is_integer():
+        return series.cast(nw.Float64).to_numpy() if dtype.is_decimal() else series.to_numpy(), Column()
+    if dtype.is_numeric():
+        return series.to_numpy(), Column()
+    if dtype == nw.Datetime and dtype.time_zone:
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    if dtype in (nw.Datetime, nw.Duration):
+        return series.to_numpy(), Column()
+    values = np.fromiter(series.to_list(), object, len(series))
+    if dtype == nw.Enum:
+        return values, Column(None, "ordered", tuple(dtype.categories))
+    if dtype == nw.Categorical and nw.is_ordered_categorical(series):
+        return values, Column(None, "ordered", tuple(series.cat.get_categories().to_list()))
+    if dtype == nw.Categorical and series.implementation.is_pandas_like():
+        return values, Column(None, "unordered", tuple(series.cat.get_categories().to_list()))
+    return values, Column(None, "unordered" if dtype in (nw.Categorical, nw.Boolean) else "continuous")

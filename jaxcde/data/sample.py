@@ -1,0 +1,49 @@
+"""A training sample: its columns, its weights and which rows belong together."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcde.data.block import Block
+from jaxcde.engine.problem import Labels
+from jaxcde.engine.pytree import Pytree
+
+
+class Sample(Pytree):
+    x: Block
+    y: Block
+    weights: Any  # (n,), or None if all are equal.
+    live: Any  # The rows of positive weight, before any bootstrap draw.
+    size: Any  # Kish's effective size, likewise.
+    groups: Labels | None  # Groups or times, numbered 0, 1, … over the live rows.
+    copies: Labels
+    valid: Any  # False if traced input held a bad value.
+
+    def __len__(self) -> int:
+        return len(self.live)
+
+    @property
+    def shares(self) -> Array:
+        """The weights, summing to 1."""
+        if self.weights is None:
+            return jnp.full(len(self), 1 / len(self))
+        return self.weights / self.weights.sum()
+
+    def reweighted(self, multipliers: Array) -> Self:
+        weights = multipliers if self.weights is None else self.weights * multipliers
+        return self.replace(weights=weights)
+
+    def labels(self, robust: bool) -> list[Labels]:
+        """What leaves a sum together with a row: its group, and if `robust` its copies."""
+        labels = [self.copies] if robust else []
+        if self.groups is not None:
+            return [*labels, self.groups]
+        return labels or [Labels(jnp.arange(len(self)))]
+
+    def without(self, row: Array, robust: bool) -> Array:
+        """The shares of the rows that remain when `row` is left out."""
+        shares = self.shares
+        for labels in self.labels(robust):
+            shares = jnp.where(labels.apart(labels.values[row], labels.values), shares, 0)
+        return shares / shares.sum()

@@ -1,0 +1,1 @@
+"""Numerics with no statistics in them: sums over pairs, tiles and roots."""

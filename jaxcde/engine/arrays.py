@@ -1,0 +1,37 @@
+"""Code that runs in NumPy on concrete input, where it needs no compiling, and in JAX otherwise."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is a JAX array, else `numpy`."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def real() -> np.dtype:
+    """float32, or float64 when x64 is on."""
+    return jax.dtypes.canonicalize_dtype(float)
+
+
+def epsilon() -> float:
+    return float(np.finfo(real()).eps)
+
+
+def to_device(tree: Any) -> Any:
+    """Cast on the host first, since a cast on the device is compiled."""
+
+    def move(leaf: Any) -> jax.Array:
+        if isinstance(leaf, jax.Array):
+            return leaf
+        leaf = np.asarray(leaf)
+        return jax.device_put(leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype)))
+
+    return jax.tree.map(move, tree)

@@ -1,0 +1,157 @@
+"""Sums over pairs whose gradient is taken in the same pass.
+
+The derivative of a sum along one direction is another sum over the same pairs, with the same
+exponentials. So while few numbers move, `pair` is extended by its own derivatives and run once.
+When the rows or the weights move freely, JAX differentiates the tiles instead.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from jaxcde.engine import dispatch, xla
+from jaxcde.engine.problem import Pair, Problem, Terms
+from jaxcde.engine.term import add, multiply
+
+MAX_DIRECTIONS = 32
+
+Slopes = dict[int, Any]  # A tangent, by the position of its leaf. Leaves at rest are left out.
+Stage = Callable[[list[Array], Any], tuple[Problem, Any]]
+
+
+def pair_sums(problem: Problem) -> list[Terms]:
+    """Solve a problem. Scores are constants to JAX: the derivatives are all in the factors."""
+    return staged_sums(lambda _, problem: (problem, None), [], problem)[0]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def staged_sums(stage: Stage, knobs: list[Array], source: Any) -> tuple[list[Terms], Any]:
+    """Solve the problem that `stage(knobs, source)` returns, and pass on its second result.
+
+    Use this when the rows depend on a few scalar `knobs`: their derivatives stay in the one pass.
+    """
+    problem, extra = stage(knobs, source)
+    return dispatch.run(problem), extra
+
+
+@functools.partial(staged_sums.defjvp, symbolic_zeros=True)
+def _(stage: Stage, primals: Any, tangents: Any) -> Any:
+    def build(inputs: Any) -> Any:
+        return stage(*inputs)
+
+    problem, extra = build(primals)
+    moving = {
+        k: tangent
+        for k, tangent in enumerate(jax.tree.leaves(tangents))
+        if not isinstance(tangent, SymbolicZero)
+    }
+    leaves = jax.tree.leaves(problem)
+    count = len(jax.tree.leaves(problem.queries))  # The queries come first, then the rows.
+    paired = count + len(jax.tree.leaves(problem.rows))
+
+    def within(slopes: Slopes, start: int, stop: float) -> Slopes:
+        return {k - start: slope for k, slope in slopes.items() if start <= k < stop}
+
+    # A knob that moves rows is a direction of its own; so is each query leaf that still moves.
+    directions: list[tuple[Slopes, Any]] = []
+    rest = dict(moving)
+    for knob in within(moving, 0, len(primals[0])):
+        slopes = within(_slopes(build, primals, {knob: 1.0}), 0, len(leaves))
+        if within(slopes, count, paired):
+            directions.append((slopes, rest.pop(knob)))
+    loose = within(_slopes(build, primals, rest), 0, len(leaves))
+    directions += [({k: 1.0}, tangent) for k, tangent in loose.items()]
+
+    total = _slopes(build, primals, moving)
+    if len(directions) <= MAX_DIRECTIONS and all(k < count and leaves[k].ndim == 1 for k in loose):
+        sums, changes = _in_one_pass(problem, directions)
+    else:
+        sums, changes = _by_tiles(problem, within(total, 0, len(leaves)))
+    changes = [Terms(jnp.zeros_like(terms.score), change) for terms, change in zip(sums, changes)]
+    return (sums, extra), (changes, _dense(extra, within(total, len(leaves), float("inf"))))
+
+
+def _in_one_pass(problem: Problem, directions: list[tuple[Slopes, Any]]) -> tuple[list, list]:
+    count = len(jax.tree.leaves(problem.queries))
+    arrays = [{k: s for k, s in d.items() if not isinstance(s, float)} for d, _ in directions]
+    units = [{k: s for k, s in d.items() if isinstance(s, float)} for d, _ in directions]
+    inner: Pair = problem.pair
+    owners: list[list[tuple[int, int]]] = []  # The (direction, factor) behind each added factor.
+    sizes: list[int] = []
+
+    def pair(query: Any, row: Any) -> list[Terms]:
+        point = (query[0], row[0])
+        terms = inner(*point)
+        out = [Terms(score, list(factors)) for score, factors in terms]
+        owners[:], sizes[:] = [[] for _ in terms], [len(factors) for _, factors in terms]
+        for d, parts in enumerate(zip(units, query[1], row[1])):
+            slopes = _slopes(lambda p: inner(*p), point, parts[0] | parts[1] | parts[2])
+            at = 0
+            for g, (_, factors) in enumerate(terms):
+                for f, factor in enumerate(factors):
+                    change = slopes.get(at + 1 + f, 0.0)
+                    if at in slopes:
+                        change = add(change, multiply(slopes[at], factor))
+                    if not isinstance(change, float):
+                        out[g].factors.append(change)
+                        owners[g].append((d, f))
+                at += 1 + len(factors)
+        return out
+
+    extended = problem.replace(
+        pair=pair,
+        queries=(problem.queries, [{k: s for k, s in a.items() if k < count} for a in arrays]),
+        rows=(problem.rows, [{k: s for k, s in a.items() if k >= count} for a in arrays]),
+    )
+    sums, changes = [], []
+    for (score, values), size, owner in zip(pair_sums(extended), sizes, owners):
+        change = [jnp.zeros_like(score)] * size
+        for value, (d, f) in zip(values[size:], owner):
+            change[f] = change[f] + value * directions[d][1]
+        sums.append(Terms(score, values[:size]))
+        changes.append(change)
+    return sums, changes
+
+
+def _by_tiles(problem: Problem, moving: Slopes) -> tuple[list, list]:
+    sums = pair_sums(problem)
+    shifts = jax.lax.stop_gradient([terms.score for terms in sums])
+    slopes = _slopes(lambda moved: xla.sweep(moved, shifts), problem, moving)
+    return sums, _dense([terms.factors for terms in sums], slopes)
+
+
+def _dense(tree: Any, slopes: Slopes) -> Any:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure.unflatten(slopes.get(k, jnp.zeros_like(a)) for k, a in enumerate(leaves))
+
+
+def _slopes(function: Callable[[Any], Any], tree: Any, moving: Slopes) -> Slopes:
+    """`jax.jvp` that leaves out the results which do not depend on what moves."""
+    leaves, structure = jax.tree.flatten(tree)
+    found: list[int] = []
+
+    @jax.custom_jvp
+    def watch(*results: Any) -> Any:
+        return results
+
+    @functools.partial(watch.defjvp, symbolic_zeros=True)
+    def _(results: Any, tangents: Any) -> Any:
+        found.extend(k for k, t in enumerate(tangents) if not isinstance(t, SymbolicZero))
+        return results, tangents
+
+    def restricted(moved: Slopes) -> Any:
+        inputs = structure.unflatten(moved.get(k, leaf) for k, leaf in enumerate(leaves))
+        return watch(*jax.tree.leaves(function(inputs)))
+
+    if not moving:
+        return {}
+    tangents = {
+        k: jnp.ones_like(leaves[k]) if isinstance(t, float) else t for k, t in moving.items()
+    }
+    _, slopes = jax.jvp(restricted, ({k: leaves[k] for k in moving},), (tangents,))
+    return {k: slopes[k] for k in found}

@@ -1,0 +1,132 @@
+"""From an estimator's published formula to a proper, clipped law, and to its leave-one-out score."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcde.engine.term import Term, safe_log
+from jaxcde.engine.tiles import map_items
+from jaxcde.estimators import clipping
+from jaxcde.estimators.left_out import density_left_out
+from jaxcde.estimators.smoother import Smoother
+from jaxcde.kernels import HigherOrder
+from jaxcde.kernels.product import Window
+from jaxcde.laws.base import Law
+from jaxcde.laws.corrections import Clipped, Normalised, Positive
+from jaxcde.laws.domains import Domain, domain_of
+from jaxcde.laws.mixture import Mixture
+
+Floors = dict[str, Array]
+Formula = Callable[[Array, Array, Floors], Law]  # Of one x, the rows' shares and y's floors.
+
+
+class Conditional(Smoother):
+    """A subclass gives `formula`, and may give a faster `formula_left_out`."""
+
+    response_key = "y"  # The bandwidth of y's marginal density.
+    normalised_rows = 96  # How many left-out laws the loss integrates numerically.
+
+    def formula(self) -> Formula:
+        raise NotImplementedError
+
+    @property
+    def signed(self) -> bool:
+        """Whether the formula needs mending to be a density."""
+        return any(kernel.signed for axis in self.axes().values() for kernel in axis.kernels)
+
+    @property
+    def proper(self) -> bool:
+        return self.settings.form == "proper"
+
+    def envelope(self) -> "Conditional":
+        """A simpler estimator that is never negative, from which the proper form takes its tail."""
+        return self.with_kernels(lambda k: k.parent if isinstance(k, HigherOrder) else k)
+
+    def checked(self) -> Self:
+        if self.signed and self.proper and self.sample.y.width > 1:
+            raise ValueError(
+                "This estimator is normalised numerically, which takes one column. "
+                'For several, pass form="raw" or form="positive".'
+            )
+        return self
+
+    def domain(self, window: Window) -> Domain | None:
+        return domain_of(window, self.sample.live) if len(window.kernels) == 1 else None
+
+    def floors(self, robust: bool) -> Floors:
+        """Each row's smallest response parameters: a tie is scored no finer than its grain."""
+        axes = self.axes().items() if robust else ()
+        return {key: axis.param(axis.grain) for key, axis in axes if axis.grain is not None}
+
+    def _positive(self) -> Formula:
+        formula = self.formula()
+        if not self.signed or self.settings.form == "raw":
+            return formula
+        if not self.proper:
+            return lambda *where: Positive(formula(*where))
+        envelope = self.envelope().formula()
+        return lambda *where: Positive(formula(*where), envelope(*where))
+
+    def laws(self) -> Callable[..., Law]:
+        positive, clipped = self._positive(), clipping.applies(self)
+        window = self.window(self.response_key)
+
+        def law(x: Array, shares: Array | None = None) -> Law:
+            shares = self.sample.shares if shares is None else shares
+            out = positive(x, shares, {})
+            if self.signed and self.proper:
+                assert isinstance(out, Positive)
+                out = Normalised(out)
+            if not clipped:
+                return out
+            weights = Term(0.0, shares).shares(window.mass())
+            marginal = Mixture(weights, window, self.domain(window), False)
+            return Clipped(out, marginal, *clipping.at(self, x, shares))
+
+        return law
+
+    def formula_left_out(self, robust: bool) -> Array:
+        """Each row's log-density without it, before any numerical normaliser or clipping."""
+        positive, sample = self._positive(), self.sample
+
+        def score(item: Any) -> Array:
+            row, x, y, floors = item
+            return positive(x, sample.without(row, robust), floors).log_density(y)
+
+        rows = jnp.arange(len(sample)), sample.x.values, sample.y.values, self.floors(robust)
+        return map_items(score, rows)
+
+    def _log_mass_left_out(self, robust: bool) -> Array:
+        """The numerical normaliser of each left-out law.
+
+        It is near 1 but at the edge of the data. So in a large sample it is taken at every outer
+        row and at ever fewer inner ones, and interpolated between them.
+        """
+        positive, sample = self._positive(), self.sample
+        x, count = sample.x.values, sample.live.sum()
+        radius = jnp.where(sample.live, (x * x).sum(1), -1)
+        order = jnp.lexsort((sample.y.values[:, 0], x.sum(1), -radius))
+        steps = jnp.arange(min(self.normalised_rows, len(sample)))
+        spread = ((count - 1) * (steps / (self.normalised_rows - 1)) ** 3).astype(int)
+        ranks = jnp.minimum(jnp.maximum(steps, spread), count - 1)
+
+        def log_mass(row: Array) -> Array:
+            law = positive(x[row], sample.without(row, robust), {})
+            assert isinstance(law, Positive)
+            return jnp.log(law.mass(rough=True))
+
+        by_rank = jnp.interp(jnp.arange(len(x)) * 1.0, ranks * 1.0, map_items(log_mass, order[ranks]))
+        return jnp.zeros(len(x)).at[order].set(by_rank)
+
+    def left_out(self, robust: bool) -> Array:
+        scores = self.formula_left_out(robust)
+        if self.signed and self.proper:
+            scores -= self._log_mass_left_out(robust)
+        if not clipping.applies(self):
+            return scores
+        swap, share = clipping.left_out(self, robust)
+        floors = self.floors(robust).get(self.response_key)
+        marginal = density_left_out(self.window(self.response_key), self.sample, robust, floors)
+        return safe_log(share) + jnp.where(swap, marginal, scores)

@@ -1,0 +1,152 @@
+"""The local parametric estimator of Hyndman and Yao."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcde.engine.arrays import epsilon
+from jaxcde.engine.linear import solve
+from jaxcde.engine.pytree import static
+from jaxcde.engine.roots import invert
+from jaxcde.engine.term import CAP, safe_log
+from jaxcde.engine.tiles import tile_size
+from jaxcde.estimators.conditional import Conditional, Floors, Formula
+from jaxcde.estimators.local_polynomial import LocalPolynomial
+from jaxcde.estimators.options import Options, assemble, check_names, read_sample, read_settings
+from jaxcde.estimators.polynomial import LocalFit, check_degree
+from jaxcde.laws.base import Law
+from jaxcde.laws.mixture import Mixture
+
+Link = Callable[[Array], Array]
+RIDGE = 1e-5  # Where one row holds all the mass, the best slope would be infinite.
+
+
+def fit_link(link: Link, weights: Array, basis: Array, targets: Array, level: Array) -> Array:
+    """link(θ₀)/level, for the θ that minimises Σ weights * (targets − link(θ·basis)/level)²."""
+    size = len(basis)
+    first = jnp.eye(size)[0]
+    flat = invert(lambda t: safe_log(link(t)), jnp.log(level), 0.0, -60.0, 60.0, 1.0)
+    flat = lax.stop_gradient(flat)
+
+    def curve(eta: Array) -> Array:
+        return link(flat + jnp.clip(eta, -30, 15)) / level
+
+    def evaluate(theta: Array) -> tuple[Array, Array, Array]:
+        eta = (theta[:, None] * basis).sum(0)
+        fitted, slope = jax.jvp(curve, (eta,), (jnp.ones_like(eta),))
+        error, shrink = fitted - targets, RIDGE * (1 - first)
+        loss = (weights * error * error).sum() + (shrink * theta * theta).sum()
+        gradient = (weights * error * slope * basis).sum(1) + shrink * theta
+        curvature = ((weights * slope * slope * basis)[:, None] * basis).sum(2) + jnp.diag(shrink)
+        return loss, gradient, curvature
+
+    def descend(_: Any, start: Array) -> Array:
+        """Gauss-Newton, with a step that is halved until it does no harm."""
+
+        def advance(state: tuple) -> tuple:
+            theta, step, least, count = state
+            loss, gradient, curvature = evaluate(theta + step)
+            better = loss <= least * (1 + 16 * epsilon())
+            fresh = -solve(curvature, gradient)
+            fresh /= jnp.maximum(jnp.abs(fresh).max() / 2, 1)
+            return (
+                jnp.where(better, theta + step, theta),
+                jnp.where(better, fresh, step / 2),
+                jnp.where(better, loss, least),
+                count + 1,
+            )
+
+        def unsettled(state: tuple) -> Array:
+            moving = jnp.abs(state[1]).max() > epsilon() ** 0.55
+            return (state[3] == 0) | (moving & (state[3] < (40 if epsilon() > 1e-10 else 200)))
+
+        return lax.while_loop(unsettled, advance, (start, start, jnp.inf, 0))[0]
+
+    def tangent(linear: Any, vector: Array) -> Array:
+        return solve(jax.jacfwd(linear)(jnp.zeros(size)), vector)
+
+    return curve(lax.custom_root(lambda t: evaluate(t)[1], jnp.zeros(size), descend, tangent)[0])
+
+
+class Parametric(Law):
+    """The double kernel's density, times the ratio that the fitted curve gives at the query."""
+
+    def __init__(self, plain: Mixture, basis: Array, link: Link, capped: bool) -> None:
+        self.plain, self.basis, self.link, self.capped = plain, basis, link, capped
+        self.domain, self.chunk = plain.domain, tile_size() // 4 // basis.size
+
+    def log_density(self, point: Array) -> Array:
+        window = self.plain.window
+        near, mean = window.near(point), self.plain.weights.times(window.near(point)).sum()
+        empty = mean.factor <= 0
+        log_mean = jnp.where(empty, 0, mean.log())
+        targets = jnp.exp(jnp.minimum(near.score - log_mean, CAP / 2)) * near.factor
+        # The link sees the kernel without its units: a number up to 1, which is halved.
+        level = jnp.exp(jnp.clip(log_mean, -20, 0)) / 2
+        ratio = fit_link(self.link, self.plain.shares, self.basis, targets, level)
+        score = log_mean + jnp.log(ratio)
+        # An extrapolated curve can explode, but no mean of kernels exceeds their peak.
+        score = jnp.minimum(score, 1.0) if self.capped else score
+        return jnp.where(empty, -jnp.inf, score) + window.norm(point).log()
+
+    def density(self, point: Array) -> Array:
+        return jnp.exp(self.log_density(point))
+
+
+class LocalParametric(LocalPolynomial):
+    link: Link = static()
+    normalised_rows = 24
+
+    @property
+    def signed(self) -> bool:
+        return True
+
+    def formula(self) -> Formula:
+        fit, y = LocalFit(self.sample, self.window("x"), self.degree), self.window("y")
+        domain, capped = self.domain(y), self.settings.form != "raw"
+
+        def law(point: Array, shares: Array, floors: Floors) -> Parametric:
+            weights, offsets = fit.design(point, shares)
+            widths = (jnp.exp(jnp.minimum(self.params["x"][k], 0)) for k in fit.columns)
+            offsets = [jnp.clip(offset / width, -8, 8) for offset, width in zip(offsets, widths)]
+            basis = jnp.stack([jnp.ones(len(shares)), *fit.monomials(offsets)])
+            plain = Mixture(weights, y.widened(floors.get("y")), domain, False)
+            return Parametric(plain, basis, self.link, capped)
+
+        return law
+
+    formula_left_out = Conditional.formula_left_out
+
+
+def local_parametric(
+    x: Any, y: Any, *, degree: int = 1, link: Link = jnp.exp, **options: Unpack[Options]
+) -> LocalParametric:
+    """link(θ₀), where link(polynomial in x) is fitted to K(y − Yᵢ) by weighted least squares.
+
+    `link` is any positive, increasing, elementwise JAX function. Each value takes a small
+    nonlinear fit, so this is by far the slowest estimator. `bandwidths` has the keys "x" and "y".
+    See `Options` for the rest.
+
+    >>> import jaxcde as cde
+    >>> model = cde.local_parametric([0, 1, 2, 3], [0, 2, 1, 3], link=jax.nn.softplus)
+    >>> print(f"{cde.cdf(model, 1.5, 1.5):.2f}")
+    0.50
+    """
+    check_names(options)
+    settings = read_settings(options)
+    if settings.kernel.signed or settings.y_kernel.signed:
+        raise ValueError("kernel must not be negative for local_parametric. Pass one of order 2.")
+    _check_link(link)
+    sample = read_sample(x, y, options, settings)
+    fields = {"degree": check_degree(degree, sample), "link": link}
+    return assemble(LocalParametric, sample, settings, options, **fields).checked()
+
+
+def _check_link(link: Link) -> None:
+    with jax.ensure_compile_time_eval():
+        values = link(jnp.linspace(-5, 5, 11)) if callable(link) else None
+        if values is None or not ((values > 0).all() and (jnp.diff(values) > 0).all()):
+            raise ValueError("link must be a positive, increasing function, such as jnp.exp.")

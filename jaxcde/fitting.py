@@ -1,0 +1,81 @@
+"""From data to a tuned model in one call."""
+
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import optax
+
+from jaxcde.engine.arrays import traced
+from jaxcde.engine.dispatch import on_hopper
+from jaxcde.estimators.density import kernel_density
+from jaxcde.estimators.quantile_copula import quantile_copula
+from jaxcde.model import Model
+from jaxcde.tune.losses import loo_loss
+from jaxcde.tune.selection import Loss, select
+
+TRIAL_STEPS = 5  # Enough for a second start to show whether it leads somewhere better.
+
+
+def fit(
+    x: Any,
+    y: Any = None,
+    estimator: Callable[..., Model] | None = None,
+    *,
+    optimizer: optax.GradientTransformation | None = None,
+    loss: Loss = loo_loss,
+    fixed: Collection[str] = (),
+    max_steps: int = 200,
+    **options: Any,
+) -> Any:
+    """A model of y given x, tuned by leave-one-out likelihood. Without y, the density of x.
+
+    `estimator` is a constructor, `quantile_copula` by default, and takes the `options`. Given
+    `bandwidths` are where the search starts, unless `fixed` names them. The other keywords are
+    those of `select`. It warns if the search fails, and it cannot be traced.
+
+    >>> import jaxcde as cde
+    >>> model = cde.fit([1, 2, 3, 4, 5, 6], [1, 3, 2, 5, 4, 6], cde.double_kernel)
+    >>> cde.quantile(model, [2, 5], [0.1, 0.5, 0.9]).shape
+    (2, 3)
+    """
+    if estimator is not None and not callable(estimator):
+        raise ValueError("estimator must be a constructor, such as jaxcde.double_kernel.")
+    if options.get("engine") == "mosaic" and not on_hopper():
+        raise ValueError('engine="mosaic" needs a Hopper GPU or newer. Pass engine="auto".')
+    if y is None and estimator in (None, kernel_density):
+        start = kernel_density(x, **options)
+    else:
+        start = (estimator or quantile_copula)(x, y, **options)
+    if traced(start):
+        raise ValueError("fit cannot be traced. Under jit or vmap, use a constructor and select.")
+
+    def search(model: Model, steps: int) -> Any:
+        return select(model, optimizer, loss=loss, fixed=fixed, max_steps=steps)
+
+    model, report = search(start, max_steps)
+    free = start.movable([fixed] if isinstance(fixed, str) else fixed)
+    for params in _restarts(start):
+        params = jax.tree.map(lambda f, new, old: new if f else old, free, params, start.params)
+        rival, trial = search(start.replace(params=params), min(TRIAL_STEPS, max_steps))
+        if float(trial.loss) < float(report.loss) - 1e-4 * abs(float(report.loss)):
+            model, report = search(rival, max_steps)
+    if not report.converged:
+        warnings.warn(
+            f"The search stopped after {report.steps} steps without converging, at a loss of "
+            f"{report.loss}. Pass a larger max_steps, or other starting bandwidths.",
+            stacklevel=2,
+        )
+    elif report.at_bound:
+        warnings.warn(
+            "A bandwidth shrank to the smallest that the arithmetic allows. y may be a function "
+            "of x, with no density.",
+            stacklevel=2,
+        )
+    return model
+
+
+@jax.jit
+def _restarts(model: Model) -> list[Any]:
+    return model.restarts()

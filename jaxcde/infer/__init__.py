@@ -1,0 +1,1 @@
+"""Bootstrap draws, and the bands and tests built on them."""

@@ -1,0 +1,96 @@
+"""Chen's beta kernel."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammaln
+
+from jaxcde.engine.arrays import epsilon, namespace
+from jaxcde.engine.term import Term
+from jaxcde.kernels.base import Kernel, legendre
+
+UNIFORM_SD = 12**-0.5
+
+
+def arc(u: Any) -> Array:
+    """The angle with sin²θ = u. In it, a beta kernel has the same width everywhere: √b/2."""
+    tiny = epsilon() ** 2
+    return jnp.arctan2(jnp.sqrt(jnp.maximum(u, tiny)), jnp.sqrt(jnp.maximum(1 - u, tiny)))
+
+
+def _remainder(k: Array) -> Array:
+    """log k! − k log k + k, by Stirling's series where the difference would cancel."""
+    switch = 6.0 if epsilon() > 1e-10 else 60.0
+    small, large = jnp.minimum(k, 2 * switch), jnp.maximum(k, switch / 2)
+    direct = gammaln(small + 1) - small * jnp.log(small) + small
+    inverse = 1 / (large * large)
+    series = (1 / 12 - inverse * (1 / 360 - inverse / 1260)) / large
+    return jnp.where(k < switch, direct, jnp.log(2 * math.pi * large) / 2 + series)
+
+
+class Beta(Kernel):
+    """The Beta(u/b + 1, (1 − u)/b + 1) density at the datum t, for the point u in [low, high].
+
+    Its logarithm is −KL(u, t)/b plus a term in u alone, so a pair costs two multiply-adds.
+    """
+
+    scaled = False
+    closed = False
+    mosaic = True
+
+    def __init__(self, low: Any = 0.0, high: Any = 1.0, unit: Any = UNIFORM_SD) -> None:
+        self.low, self.high, self.unit = low, high, unit
+
+    def position(self, point: Any) -> Array:
+        return (point - self.low) / (self.high - self.low)
+
+    def _sides(self, point: Any) -> tuple[Array, Array]:
+        u = self.position(point)
+        return jnp.clip(u, epsilon() ** 2, 1), jnp.clip(1 - u, epsilon() ** 2, 1)
+
+    def query(self, point: Array, h: Array) -> Any:
+        u, rest = self._sides(point)
+        return u, -u * jnp.log(u) - rest * jnp.log(rest), 1 / h
+
+    def row(self, datum: Array) -> Any:
+        t, rest = (jnp.maximum(side, epsilon() / 2) for side in self._sides(datum))
+        return jnp.log(t / rest), jnp.log(rest)
+
+    def pair(self, query: Any, row: Any) -> Term:
+        u, entropy, inverse = query
+        return Term((u * row[0] + row[1] + entropy) * inverse)
+
+    def norm(self, point: Array, h: Array) -> Term:
+        u, rest = self._sides(point)
+        score = jnp.log1p(1 / h) + _remainder(1 / h) - _remainder(u / h) - _remainder(rest / h)
+        inside = (point >= self.low) & (point <= self.high)
+        return Term(score - jnp.log(self.high - self.low), inside.astype(score.dtype))
+
+    def nodes(self, datum: Array, h: Array, size: int, stop: Any = None) -> tuple[Array, Array]:
+        size = max(size, 12)
+        centre, reach = arc(self.position(datum)), (0.5 * size**0.5 + 0.5) * jnp.sqrt(h)
+        first, last = jnp.maximum(centre - reach, 0), jnp.minimum(centre + reach, math.pi / 2)
+        if stop is not None:
+            last = jnp.clip(arc(self.position(stop)), first, last)
+        angles, weights = legendre(first, last, size)
+        span = self.high - self.low
+        points = jnp.clip(self.low + span * jnp.sin(angles) ** 2, self.low, self.high)
+        return points, weights * span * jnp.sin(2 * angles) * self(points, datum[..., None], h)
+
+    def cdf(self, point: Any, datum: Any, h: Array) -> Array:
+        # The kernel integrates to 1 over the datum, not over the point: this is no `betainc`.
+        return self.nodes(datum, h, 32 if epsilon() > 1e-10 else 64, point)[1].sum(-1)
+
+    def mass(self, datum: Array, h: Array) -> Any:
+        return self.cdf(None, datum, h)
+
+    def bandwidth(self, param: Any) -> Any:
+        return 4 * namespace(param).exp(2 * param)
+
+    def param(self, bandwidth: Any) -> Any:
+        return namespace(bandwidth).log(bandwidth / 4) / 2
+
+    def limits(self) -> tuple[float, float]:
+        return math.log(2e-3 if epsilon() > 1e-10 else 2e-4), math.log(1e2)

@@ -1,0 +1,80 @@
+"""The distribution of the response at one x."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcde.engine.term import safe_log
+from jaxcde.engine.tiles import map_items, map_tiles
+from jaxcde.laws.domains import Domain
+from jaxcde.laws.table import Table
+
+
+def weighted_sum(weights: Array, values: Array) -> Array:
+    return jnp.tensordot(weights, values, 1, precision="highest")
+
+
+class Law:
+    """A subclass gives the density at one point, and the rest is found from a table of it.
+
+    It overrides what it knows in closed form. Points are standardised and have shape (q,); the
+    methods that need an order take one column, without that axis.
+    """
+
+    domain: Domain | None = None  # None for a vector response.
+    chunk: int = 1  # How many points to evaluate at once.
+
+    def density(self, point: Array) -> Array:
+        raise NotImplementedError
+
+    def log_density(self, point: Array) -> Array:
+        return safe_log(self.density(point))
+
+    def height(self, point: Array) -> Array:
+        """What shapes the distribution: a density's positive part, up to a constant."""
+        return jnp.maximum(self.density(point), 0)
+
+    def over(self, function: Callable[[Array], Array], points: Array) -> Array:
+        return map_tiles(jax.vmap(function), points, self.chunk)
+
+    def tabulate(
+        self, function: Callable[[Array], Array], use: Callable[[Table], Any], rough: bool = False
+    ) -> Any:
+        if self.domain is None:
+            raise ValueError("This model can answer that for one response only. Fit each column.")
+        return self.domain.tabulate(lambda t: self.over(function, t[:, None]), use, rough)
+
+    def cdf(self, points: Array) -> Array:
+        return self.tabulate(self.density, lambda table: table.integral(points))
+
+    def quantile(self, levels: Array) -> Array:
+        return self.tabulate(self.height, lambda table: table.quantile(levels))
+
+    def draw(self, uniforms: Array) -> Array:
+        """Points (k, q) that follow the law, from as many independent uniforms."""
+        return self.quantile(uniforms[:, 0])[:, None]
+
+    def expect(self, psi: Callable[[Array], Array], polynomial: bool = False) -> Array:
+        """The mean of psi(point). `polynomial` promises one of at most third degree."""
+
+        def use(table: Table) -> Array:
+            points, masses = table.quadrature()
+            return weighted_sum(masses, map_items(psi, points[:, None])) / masses.sum()
+
+        return self.tabulate(self.density, use)
+
+    def modes(self, max_count: int) -> tuple[Array, Array]:
+        return self.tabulate(self.height, lambda table: table.modes(max_count))
+
+    def regions(self, levels: Array, max_count: int) -> tuple[Array, Array]:
+        def use(table: Table) -> tuple[Array, Array]:
+            return jax.lax.map(lambda level: table.region(level, max_count), levels)
+
+        return self.tabulate(self.height, use)
+
+    def roughness(self) -> Array:
+        """The integral of the squared density."""
+        return self.tabulate(lambda point: self.density(point) ** 2, lambda table: table.total())

@@ -1,0 +1,150 @@
+"""Where a density of one column lives, and how finely it must be tabulated there."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcde.engine.tiles import batch_max
+from jaxcde.kernels.beta import Beta, arc
+from jaxcde.kernels.boundary import Wrapped
+from jaxcde.kernels.categories import Unordered
+from jaxcde.kernels.product import Window
+from jaxcde.laws.table import Steps, Table
+
+Density = Callable[[Array], Array]
+
+
+class Domain:
+    """An interval [start, stop] of some coordinate, in which no feature is narrower than `width`."""
+
+    start: Any
+    stop: Any
+    width: Any
+    periodic = False
+
+    def point(self, s: Array) -> Array:
+        raise NotImplementedError
+
+    def position(self, point: Array) -> Array:
+        raise NotImplementedError
+
+    def slope(self, s: Array) -> Any:
+        return 1.0
+
+    def grid(self, size: int) -> Array:
+        return self.start + (self.stop - self.start) * jnp.linspace(0, 1, size)
+
+    def tabulate(self, density: Density, use: Callable[[Table], Any], rough: bool = False) -> Any:
+        """`use` a table of `density`, on the coarsest of a few grids that resolves it.
+
+        The answer is NaN if none does. A `rough` table is good for its total only.
+        """
+        sizes, per_width = ((129, 1025, 16385), 1.25) if rough else ((513, 4097, 65537), 5)
+        widths = lax.stop_gradient((self.stop - self.start) / self.width)
+
+        def answer(size: int) -> Any:
+            s, step = self.grid(size), (self.stop - self.start) / (size - 1)
+            table = Table(
+                density(self.point(s)) * self.slope(s),
+                step,
+                lambda node: self.point(self.start + node * step),
+                lambda point: (self.position(point) - self.start) / step,
+                self.periodic,
+            )
+            return use(table)
+
+        choice = batch_max((widths * per_width > jnp.array(sizes[:-1])).sum())
+        out = lax.switch(choice, [functools.partial(answer, size) for size in sizes])
+        return jax.tree.map(
+            lambda a: jnp.where(widths > sizes[-1], jnp.nan, a) if a.dtype.kind == "f" else a, out
+        )
+
+
+class Line(Domain):
+    """The stretches within `reach` of a row, laid end to end, so that gaps cost no nodes."""
+
+    def __init__(self, rows: Array, reach: Any, width: Any, low: Any, high: Any) -> None:
+        self.rows, self.reach = lax.stop_gradient((jnp.sort(rows), reach))
+        self.width, self.low, self.high = width, low, high
+        self.places = jnp.pad(jnp.cumsum(jnp.minimum(jnp.diff(self.rows), 2 * self.reach)), (1, 0))
+        self.start, self.stop = self.position(jnp.asarray(low)), self.position(jnp.asarray(high))
+
+    @staticmethod
+    def _nearest(ordered: Array, values: Array) -> Array:
+        return jnp.searchsorted((ordered[1:] + ordered[:-1]) / 2, values)
+
+    def point(self, s: Array) -> Array:
+        row = self._nearest(self.places, s)
+        point = self.rows[row] + (s - self.places[row])
+        return jnp.where(point < self.low, self.low, jnp.where(point > self.high, self.high, point))
+
+    def position(self, point: Array) -> Array:
+        point = jnp.where(point < self.low, self.low, jnp.where(point > self.high, self.high, point))
+        row = self._nearest(self.rows, point)
+        return self.places[row] + jnp.clip(point - self.rows[row], -self.reach, self.reach)
+
+
+@dataclasses.dataclass
+class Interval(Domain):
+    start: Any
+    stop: Any
+    width: Any
+    periodic: bool = False
+
+    def point(self, s: Array) -> Array:
+        return jnp.where(s > self.stop, self.stop, s)
+
+    def position(self, point: Array) -> Array:
+        return jnp.clip(point, self.start, self.stop)
+
+
+class Arc(Domain):
+    """A beta kernel's interval, by the angle in which the kernel has one width everywhere."""
+
+    start, stop = 0.0, math.pi / 2
+
+    def __init__(self, kernel: Beta, param: Array) -> None:
+        self.kernel, self.span = kernel, kernel.high - kernel.low
+        self.width = jnp.exp(param) / 2  # Rows at an end have narrower kernels.
+
+    def point(self, s: Array) -> Array:
+        return jnp.minimum(self.kernel.low + self.span * jnp.sin(s) ** 2, self.kernel.high)
+
+    def position(self, point: Array) -> Array:
+        return arc(self.kernel.position(point))
+
+    def slope(self, s: Array) -> Any:
+        return self.span * jnp.abs(jnp.sin(2 * s))
+
+
+@dataclasses.dataclass
+class Levels(Domain):
+    count: int
+    ordered: bool
+
+    def tabulate(self, density: Density, use: Callable[[Table], Any], rough: bool = False) -> Any:
+        return use(Steps(density(jnp.arange(self.count) * 1.0), self.ordered))
+
+
+def domain_of(window: Window, live: Array, finest: Any = jnp.inf) -> Domain:
+    """The domain of a mixture of a one-column window's kernels, with features down to `finest`."""
+    (kernel,), (param,), rows = window.kernels, window.params, window.data[:, 0]
+    if kernel.levels:
+        return Levels(kernel.levels, not isinstance(kernel, Unordered))
+    h = kernel.bandwidth(param)
+    # Corners and negative lobes take more nodes than a normal bump.
+    width = jnp.minimum(jnp.exp(param) / (2 if kernel.compact or kernel.signed else 1), finest)
+    if isinstance(kernel, Beta):
+        width = (kernel.high - kernel.low) * jnp.clip(h / 2, 1e-4, width)
+        return Interval(kernel.low, kernel.high, width)
+    if isinstance(kernel, Wrapped):
+        return Interval(kernel.low, kernel.high, width, periodic=True)
+    rows = jnp.where(live, rows, rows[jnp.argmax(live)])
+    reach = h * (1.01 * kernel.reach if kernel.compact else 0.8 * kernel.reach)
+    return Line(rows, reach, width, kernel.low, kernel.high)

@@ -1,0 +1,153 @@
+"""Distribution functions of one column, and the law of a response that is smoothed through them."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcde.engine.arrays import epsilon
+from jaxcde.engine.gauss import NormalSum
+from jaxcde.engine.pytree import Pytree, static
+from jaxcde.engine.roots import invert
+from jaxcde.engine.term import Term
+from jaxcde.engine.tiles import map_items
+from jaxcde.kernels import Gaussian, Kernel
+from jaxcde.kernels.boundary import Reflected
+from jaxcde.kernels.product import Window
+from jaxcde.laws.base import Law, weighted_sum
+from jaxcde.laws.domains import Domain
+from jaxcde.laws.mixture import Mixture
+
+
+class KernelSum(Pytree):
+    """Σ weights * (the kernel's mass below a point), over every row."""
+
+    rows: Array
+    weights: Array
+    h: Array
+    kernel: Kernel = static()
+
+    def __call__(self, points: Array) -> Array:
+        def below(point: Array) -> Array:
+            return weighted_sum(self.weights, self.kernel.cdf(point, self.rows, self.h))
+
+        return map_items(below, points.ravel()).reshape(points.shape)
+
+
+class RankSum(Pytree):
+    """Σ weights over the rows at or below a point."""
+
+    ordered: Array
+    running: Array
+
+    def __call__(self, points: Array) -> Array:
+        slack = 4 * epsilon() * (1 + abs(points))  # A query on a row is rounded differently.
+        return self.running[jnp.searchsorted(self.ordered, points + slack, side="right")]
+
+
+def cumulative(rows: Array, weights: Array, kernel: Kernel | None, param: Array) -> Any:
+    """The running sum of the weights along the line, smoothed by `kernel` if there is one."""
+    if kernel is not None and not isinstance(kernel, Gaussian):
+        return KernelSum(rows, weights, kernel.bandwidth(param), kernel)
+    order = jnp.argsort(rows)
+    if kernel is None:
+        return RankSum(rows[order], jnp.pad(jnp.cumsum(weights[order]), (1, 0)))
+    return NormalSum.of(rows[order], weights[order], kernel.bandwidth(param))
+
+
+@dataclasses.dataclass(frozen=True)
+class Margin:
+    """A response column's own kernel density g, and its map G onto the copula's axis."""
+
+    window: Window
+    cdf: Callable[[Array], Array] | None  # None for an ordered column, whose levels stay.
+
+    def transform(self, points: Array) -> Array:
+        return points if self.cdf is None else jnp.clip(self.cdf(points), 0, 1)
+
+    def inverse(self, levels: Array, domain: Domain) -> Array:
+        if self.cdf is None:
+            return levels
+        knots = jax.lax.stop_gradient(domain.point(domain.grid(257)))
+        below = jax.lax.stop_gradient(self.cdf(knots))
+        k = jnp.clip(jnp.searchsorted(below, levels), 1, len(knots) - 1)
+        start, sd = jnp.interp(levels, below, knots), jnp.exp(self.window.params[0])
+        return invert(self.cdf, levels, start, knots[k - 1], knots[k], sd)
+
+
+def smooth_cdf(window: Window, weights: Array) -> Callable[[Array], Array]:
+    """The integral of a one-column window's kernel density."""
+    (kernel,), (param,), rows = window.kernels, window.params, window.data[:, 0]
+    total = (weights * window.mass()).sum()
+    if isinstance(kernel, Reflected):
+        running = cumulative(rows, weights, kernel.base, param)
+        return lambda points: kernel.fold(running, points) / total
+    running = cumulative(rows, weights, kernel, param)
+    return lambda points: running(points) / total
+
+
+def transform(margins: list[Margin | None], points: Array) -> Array:
+    """Each column of (..., q) points on the copula's scale."""
+    columns = jnp.unstack(points, axis=-1)
+    return jnp.stack([t if m is None else m.transform(t) for m, t in zip(margins, columns)], -1)
+
+
+class Warped(Law):
+    """g(y) * c(G(y)): a law `inner` on the copula's scale, carried back through the margins.
+
+    If `exact`, G is the integral of g, so the cdf and the quantiles carry back too.
+    """
+
+    def __init__(
+        self,
+        inner: Mixture,
+        margins: list[Margin | None],
+        shares: Array,
+        domains: list[Domain],
+        exact: bool,
+    ) -> None:
+        self.inner, self.margins, self.domains, self.exact = inner, margins, domains, exact
+        self.domain = domains[0] if len(domains) == 1 else None
+        self.chunk = inner.chunk
+        self.factors = {
+            k: Mixture(Term(0.0, shares).shares(margin.window.mass()), margin.window, None, False)
+            for k, margin in enumerate(margins)
+            if margin is not None
+        }
+
+    def density(self, point: Array) -> Array:
+        value = self.inner.density(transform(self.margins, point))
+        for k, factor in self.factors.items():
+            value *= factor.density(point[k, None])
+        return value
+
+    def log_density(self, point: Array) -> Array:
+        value = self.inner.log_density(transform(self.margins, point))
+        return value + sum(factor.log_density(point[k, None]) for k, factor in self.factors.items())
+
+    def _inverse(self, points: Array) -> Array:
+        parts = zip(self.margins, jnp.unstack(points, axis=-1), self.domains)
+        return jnp.stack([v if m is None else m.inverse(v, domain) for m, v, domain in parts], -1)
+
+    def cdf(self, points: Array) -> Array:
+        if not self.exact:
+            return super().cdf(points)
+        return self.inner.cdf(transform(self.margins, points[:, None])[:, 0])
+
+    def quantile(self, levels: Array) -> Array:
+        if not self.exact:
+            return super().quantile(levels)
+        return self._inverse(self.inner.quantile(levels)[:, None])[:, 0]
+
+    def draw(self, uniforms: Array) -> Array:
+        if self.domain is not None:
+            return super().draw(uniforms)
+        return self._inverse(self.inner.draw(uniforms))
+
+    def expect(self, psi: Callable[[Array], Array], polynomial: bool = False) -> Array:
+        if self.domain is not None:
+            return super().expect(psi)
+        return self.inner.expect(lambda point: psi(self._inverse(point)))

@@ -1,0 +1,104 @@
+"""The protocol that queries, selection and inference rely on. They know no estimator."""
+
+from collections.abc import Callable, Collection
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcde.data.block import TURN
+from jaxcde.data.sample import Sample
+from jaxcde.engine.pytree import Pytree
+from jaxcde.laws.base import Law
+
+
+class Model(Pytree):
+    """A sample and smoothing parameters. Its methods work on standardised points.
+
+    `params` is the unconstrained, unit-free pytree that an optimiser moves, and
+    `replace(params=...)` returns the moved model. Its layout is private: read `bandwidths`.
+    """
+
+    sample: Sample
+    params: Any
+
+    @property
+    def bandwidths(self) -> Any:
+        """The bandwidths in the data's units, as the constructor takes them."""
+        raise NotImplementedError
+
+    @property
+    def conditional(self) -> bool:
+        """False for a plain density, whose queries take no covariates."""
+        return self.sample.x.width > 0
+
+    @property
+    def regression(self) -> bool:
+        """True for a model of the mean only, which has no `laws`."""
+        return False
+
+    @property
+    def proper(self) -> bool:
+        """Whether the density is sure to be non-negative, with a mass of 1."""
+        return True
+
+    def reweighted(self, multipliers: Array) -> Self:
+        """A bootstrap draw: the same model with its row weights multiplied."""
+        sample = self.sample.reweighted(multipliers)
+        if self.conditional and self.proper and not self.regression:
+            sample = sample.replace(valid=sample.valid & (multipliers >= 0).all())
+        return self.replace(sample=sample)
+
+    def laws(self) -> Callable[..., Law]:
+        """Do the work that all queries share, and return the map from one x to its law.
+
+        That map takes other row shares as a second argument, to leave rows out.
+        """
+        raise NotImplementedError
+
+    def means(self) -> Callable[[Array], Array]:
+        """Likewise, the map from one x to the mean response, less the block's centre."""
+        block, laws = self.sample.y, self.laws()
+        circular = jnp.array([column.period is not None for column in block.columns])
+
+        def mean(x: Array) -> Array:
+            law = laws(x)
+            plain = law.expect(block.offsets, polynomial=True)
+            if not any(column.period for column in block.columns):
+                return plain
+            angle = jnp.angle(law.expect(lambda z: jnp.exp(2j * jnp.pi / TURN * z)))
+            return jnp.where(circular, angle / (2 * jnp.pi) % 1 * TURN * block.scale, plain)
+
+        return mean
+
+    def nearby(self, x: Array) -> tuple[Array, Array]:
+        """The density of the covariates at x, and the share of the rows that lie near it."""
+        raise NotImplementedError
+
+    def left_out(self, robust: bool) -> Array:
+        """Each row's log-density without that row; for a regression, its residuals."""
+        raise NotImplementedError
+
+    def penalty(self) -> Array:
+        """What the default loss adds to keep the parameters from a degenerate fit."""
+        raise NotImplementedError
+
+    def limits(self) -> tuple[Any, Any]:
+        """The smallest and the largest parameters that a search may try."""
+        raise NotImplementedError
+
+    def collapsed(self) -> Array:
+        """Whether a bandwidth has shrunk to the smallest that the arithmetic allows."""
+        raise NotImplementedError
+
+    def movable(self, fixed: Collection[str]) -> Any:
+        """For each leaf of `params`, whether it is free when these bandwidths are held."""
+        raise NotImplementedError
+
+    def stand_in(self) -> Self:
+        """A model with the same parameters whose loss is smooth enough to search on."""
+        return self
+
+    def restarts(self) -> list[Any]:
+        """Other parameters from which a search may reach a better minimum."""
+        return []

@@ -1,0 +1,1 @@
+"""Losses, and the search for the parameters that minimise them."""

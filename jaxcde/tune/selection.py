@@ -1,0 +1,132 @@
+"""The search for bandwidths, all of it on the device."""
+
+import functools
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxcde.ask.points import check_model
+from jaxcde.engine.arrays import epsilon
+from jaxcde.model import Model
+from jaxcde.tune.descent import descent
+from jaxcde.tune.losses import loo_loss
+
+M = TypeVar("M", bound=Model)
+Loss = Callable[[Any, Any], Array]
+
+
+class Report(NamedTuple):
+    """How a search ended."""
+
+    loss: Array  # At the returned parameters, the best that it saw.
+    steps: Array
+    converged: Array
+    at_bound: Array  # Whether a bandwidth collapsed to the smallest that the arithmetic allows.
+
+
+class _Search(NamedTuple):
+    point: Array
+    state: Any
+    best: Array
+    least: Array
+    slope: Array  # The largest free derivative at `best`.
+    first: Array  # The loss and that derivative at the start.
+    idle: Array  # Steps in a row that gained nothing.
+    settled: Array
+    steps: Array
+
+
+def select(
+    model: M,
+    optimizer: optax.GradientTransformation | None = None,
+    *,
+    loss: Loss = loo_loss,
+    fixed: Collection[str] = (),
+    max_steps: Any = 200,
+) -> tuple[M, Report]:
+    """Minimise `loss(params, model)` from the model's own parameters.
+
+    `optimizer` is any of optax's, by default L-BFGS. `fixed` names bandwidths to hold. The search
+    runs under `jit` and `vmap`, and no gradient flows through it. To compile it only once, pass
+    the same `optimizer` and `loss` objects each time.
+
+    >>> import jaxcde as cde
+    >>> model, report = cde.select(cde.double_kernel([0, 1, 2, 3, 4], [0, 2, 1, 3, 5]))
+    >>> bool(report.converged)
+    True
+    """
+    fixed = (fixed,) if isinstance(fixed, str) else tuple(fixed)
+    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+        raise ValueError("optimizer must be one of optax's, such as optax.adam(0.05).")
+    params, report = _select(check_model(model), max_steps, optimizer, loss, fixed)
+    return model.replace(params=params), report
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _select(
+    model: Model, max_steps: Array, optimizer: Any, loss: Loss, fixed: tuple[str, ...]
+) -> tuple[Any, Report]:
+    model = lax.stop_gradient(model)
+    smooth = model.stand_in()
+    start, unravel = ravel_pytree(model.params)
+    free = ravel_pytree(jax.tree.map(jnp.full_like, model.params, model.movable(fixed)))[0] > 0
+    low, high = (jnp.where(free, ravel_pytree(end)[0], start) for end in model.limits())
+    own = optimizer is None
+    # The user's optimiser sees the parameters as a pytree, in case it treats leaves apart.
+    view: Any = (lambda vector: vector) if own else unravel
+    optimizer = optax.with_extra_args_support(optimizer or descent())
+    patience, small = (3, epsilon() ** 0.45) if own else (40, -1.0)
+
+    def step(search: _Search) -> _Search:
+        point = search.point
+        value, gradient = jax.value_and_grad(lambda p: loss(unravel(p), smooth))(point)
+        blocked = ((point <= low) & (gradient > 0)) | ((point >= high) & (gradient < 0))
+        gradient = jnp.where(blocked | ~free, 0, gradient)
+        updates, state = optimizer.update(
+            view(gradient),
+            search.state,
+            view(point),
+            value=value,
+            grad=view(gradient),
+            value_fn=lambda params: loss(params, smooth),
+        )
+        moved = jnp.clip(point + ravel_pytree(updates)[0], low, high)
+        slope = abs(gradient).max()
+        first = jnp.where(search.steps == 0, jnp.stack([value, slope]), search.first)
+        better = value < search.least
+        noise = max(4 * epsilon(), 1e-11) * jnp.maximum(abs(value), first[0] - value)
+        # Our own optimiser overshoots on purpose, and then takes a shorter step.
+        backing_up = own & ~(value <= search.least + noise)
+        idle = jnp.where(value < search.least - noise, 0, search.idle + ~backing_up)
+        best = jnp.where(better, point, search.best)
+        still = abs(moved - (best if own else point)).max() <= small
+        return _Search(
+            moved,
+            state,
+            best,
+            jnp.where(better, value, search.least),
+            jnp.where(better, slope, search.slope),
+            first,
+            idle,
+            (idle >= patience) | still | ~jnp.isfinite(moved).all(),
+            search.steps + 1,
+        )
+
+    point, inf, zero = jnp.clip(start, low, high), jnp.full((), jnp.inf), jnp.zeros((), int)
+    search = _Search(
+        point, optimizer.init(view(point)), point, inf, inf, jnp.zeros(2), zero, zero > 0, zero
+    )
+    search = lax.while_loop(lambda s: ~s.settled & (s.steps < max_steps), step, search)
+    tuned = model.replace(params=unravel(search.best))
+    same = jax.tree.structure(smooth) == jax.tree.structure(model)
+    least = search.least if same else loss(tuned.params, model)
+    least = jnp.where(model.sample.valid, least, jnp.nan)
+    # A user's optimiser may also stall by diverging, so its gradient must have dropped.
+    flat = jnp.isfinite(search.slope) if own else search.slope <= 0.02 * search.first[1] + 1e-3
+    converged = search.settled & jnp.isfinite(least) & flat
+    return lax.stop_gradient((tuned.params, Report(least, search.steps, converged, tuned.collapsed())))
