@@ -12,6 +12,7 @@ from jaxcde.engine.tiles import length, map_tiles, tile_size
 
 ENGINES = ("auto", "xla", "mosaic")
 MOSAIC_ROWS = 4096  # Fewer queries leave most of the chip idle.
+STREAM_SIZE = 6144  # A smaller search would not win back the longer compilation.
 
 
 def mosaic_obstacle(problem: Problem) -> str | None:
@@ -48,7 +49,10 @@ def _uses_mosaic(problem: Problem) -> bool:
 
 def _run(problem: Problem) -> list[Terms]:
     if not _uses_mosaic(problem):
-        sums = xla.sweep(problem)
+        narrow = all(leaf.ndim == 1 for leaf in jax.tree.leaves((problem.queries, problem.rows)))
+        large = min(length(problem.queries), length(problem.rows)) >= STREAM_SIZE
+        on_cpu = jax.default_backend() == "cpu"
+        sums = (xla.stream if narrow and large and on_cpu else xla.sweep)(problem)
     elif problem.engine == "mosaic":
         sums = _mosaic_sweep(problem)
     else:  # The caller may have put this computation on the CPU.

@@ -1,4 +1,4 @@
-"""Small symmetric systems that may be singular."""
+"""Small symmetric matrices that may be singular."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -6,18 +6,19 @@ from jax import Array
 from jaxcde.engine.arrays import epsilon
 
 
-def solve(matrix: Array, vector: Array) -> Array:
-    """Solve (..., p, p) against (..., p) by elimination without exchanges.
+def inverse(matrix: Array) -> Array:
+    """Invert (..., p, p) by sweeping each pivot in turn.
 
     A pivot lost to rounding is raised to a floor. That shrinks its unknown towards zero, and
-    leaves a regular system exact.
+    leaves a regular matrix exact.
     """
-    size = vector.shape[-1]
-    floors = epsilon() ** 0.6 * jnp.abs(jnp.diagonal(matrix, axis1=-2, axis2=-1)) + epsilon() ** 2
-    table = jnp.concatenate([matrix, vector[..., None]], -1)
-    for k in range(size):
-        pivot = table[..., k, k]
-        pivot = jnp.where(jnp.abs(pivot) > floors[..., k], pivot, floors[..., k])
-        row = (table[..., k, :] / pivot[..., None])[..., None, :]
-        table = jnp.where(jnp.arange(size)[:, None] == k, row, table - table[..., k, None] * row)
-    return table[..., -1]
+    index = jnp.arange(matrix.shape[-1])
+    floors = epsilon() ** 0.6 * abs(jnp.diagonal(matrix, axis1=-2, axis2=-1)) + epsilon() ** 2
+    for k in range(len(index)):
+        pivot = matrix[..., k, k]
+        pivot = jnp.where(abs(pivot) > floors[..., k], pivot, floors[..., k])
+        row = jnp.where(index == k, -1, matrix[..., k, :])
+        crossed = (index == k) | (index == k)[:, None]
+        outer = row[..., :, None] * (row / pivot[..., None])[..., None, :]
+        matrix = jnp.where(crossed, 0, matrix) - outer
+    return -matrix

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.extend.core import Literal
 
-from jaxcde.engine.problem import Problem
+from jaxcde.engine.problem import Pair, Problem
 from jaxcde.engine.term import multiply
 from jaxcde.engine.tiles import length
 
@@ -51,6 +52,7 @@ def sweep(problem: Problem) -> list[list[Array]]:
     radii = jnp.array([labels.radius for labels in problem.labels] + [0], jnp.int32)
     masked_tiles = _overlap(own_labels, row_labels, radii).astype(jnp.int32)
 
+    pair = _with_plain_adds(problem.pair)
     lanes = plgpu.Layout.WG_STRIDED((BLOCK,), vec_size=1)
     load = functools.partial(plgpu.load, optimized=False)
 
@@ -77,7 +79,7 @@ def sweep(problem: Problem) -> list[list[Array]]:
                     keep = apart(own[k], label_smem[j * kinds + k])
                     weight = jnp.where(keep, zero + weight, zero)
             values = []
-            for score, factors in problem.pair(query, row_tree.unflatten(row)):
+            for score, factors in pair(query, row_tree.unflatten(row)):
                 scale = weight if isinstance(score, float) else multiply(jnp.exp(score), weight)
                 values += [multiply(scale, factor) for factor in factors]
             return [total + value for total, value in zip(sums, values)]
@@ -125,6 +127,29 @@ def sweep(problem: Problem) -> list[list[Array]]:
         masked_tiles,
     )
     return sums_tree.unflatten(list(out.sum(0)[:, :m]))
+
+
+def _with_plain_adds(pair: Pair) -> Pair:
+    """Differentiation adds with a primitive of its own, which Mosaic cannot lower."""
+
+    def rewritten(*arguments: Any) -> Any:
+        program, shapes = jax.make_jaxpr(pair, return_shape=True)(*arguments)
+        known = dict(zip(program.jaxpr.invars, jax.tree.leaves(arguments)))
+
+        def read(name: Any) -> Any:
+            return name.val if isinstance(name, Literal) else known[name]
+
+        for step in program.jaxpr.eqns:
+            inputs = [read(name) for name in step.invars]
+            if step.primitive.name == "add_any":
+                out = lax.add(*inputs)
+            else:
+                out = step.primitive.bind(*inputs, **step.params)
+            known.update(zip(step.outvars, out if step.primitive.multiple_results else [out]))
+        results = [float(v.val) if isinstance(v, Literal) else known[v] for v in program.jaxpr.outvars]
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return rewritten
 
 
 def _first(leaf: Array) -> jax.ShapeDtypeStruct:

@@ -57,23 +57,29 @@ def _(stage: Stage, primals: Any, tangents: Any) -> Any:
     def within(slopes: Slopes, start: int, stop: float) -> Slopes:
         return {k - start: slope for k, slope in slopes.items() if start <= k < stop}
 
+    def passed_on(slopes: Slopes) -> Any:
+        return _dense(extra, within(slopes, len(leaves), float("inf")))
+
     # A knob that moves rows is a direction of its own; so is each query leaf that still moves.
     directions: list[tuple[Slopes, Any]] = []
     rest = dict(moving)
     for knob in within(moving, 0, len(primals[0])):
-        slopes = within(_slopes(build, primals, {knob: 1.0}), 0, len(leaves))
-        if within(slopes, count, paired):
+        if within(slopes := _slopes(build, primals, {knob: 1.0}), count, paired):
             directions.append((slopes, rest.pop(knob)))
-    loose = within(_slopes(build, primals, rest), 0, len(leaves))
+    total = _slopes(build, primals, rest)
+    loose, extra_change = within(total, 0, len(leaves)), passed_on(total)
+    for slopes, tangent in directions:
+        moved = jax.tree.map(lambda slope, t=tangent: slope * t, passed_on(slopes))
+        extra_change = jax.tree.map(jnp.add, extra_change, moved)
+    directions = [(within(slopes, 0, paired), tangent) for slopes, tangent in directions]
     directions += [({k: 1.0}, tangent) for k, tangent in loose.items()]
 
-    total = _slopes(build, primals, moving)
     if len(directions) <= MAX_DIRECTIONS and all(k < count and leaves[k].ndim == 1 for k in loose):
         sums, changes = _in_one_pass(problem, directions)
     else:
-        sums, changes = _by_tiles(problem, within(total, 0, len(leaves)))
+        sums, changes = _by_tiles(problem, within(_slopes(build, primals, moving), 0, len(leaves)))
     changes = [Terms(jnp.zeros_like(terms.score), change) for terms, change in zip(sums, changes)]
-    return (sums, extra), (changes, _dense(extra, within(total, len(leaves), float("inf"))))
+    return (sums, extra), (changes, extra_change)
 
 
 def _in_one_pass(problem: Problem, directions: list[tuple[Slopes, Any]]) -> tuple[list, list]:
@@ -136,17 +142,17 @@ def _slopes(function: Callable[[Any], Any], tree: Any, moving: Slopes) -> Slopes
     found: list[int] = []
 
     @jax.custom_jvp
-    def watch(*results: Any) -> Any:
+    def watch(results: Any, moved: Any) -> Any:  # With `moved`, no call of it is ever left over.
         return results
 
     @functools.partial(watch.defjvp, symbolic_zeros=True)
-    def _(results: Any, tangents: Any) -> Any:
-        found.extend(k for k, t in enumerate(tangents) if not isinstance(t, SymbolicZero))
-        return results, tangents
+    def _(primals: Any, tangents: Any) -> Any:
+        found.extend(k for k, t in enumerate(tangents[0]) if not isinstance(t, SymbolicZero))
+        return primals[0], tangents[0]
 
     def restricted(moved: Slopes) -> Any:
         inputs = structure.unflatten(moved.get(k, leaf) for k, leaf in enumerate(leaves))
-        return watch(*jax.tree.leaves(function(inputs)))
+        return watch(jax.tree.leaves(function(inputs)), moved)
 
     if not moving:
         return {}

@@ -12,6 +12,8 @@ from jaxcde.engine.problem import Problem, Terms
 from jaxcde.engine.term import CAP, FAR, multiply
 from jaxcde.engine.tiles import length, map_tiles, split, tile_size
 
+STREAM_ROWS = 16  # With fewer, XLA takes the exponentials again for each sum.
+
 
 def sweep(problem: Problem, shifts: list[Array] | None = None) -> list[list[Array]]:
     """Every sum, with its scores lowered by `shifts`. JAX can differentiate this one."""
@@ -23,14 +25,39 @@ def sweep(problem: Problem, shifts: list[Array] | None = None) -> list[list[Arra
         for k, (score, factors) in enumerate(terms):
             if shifts is not None:
                 score = jnp.minimum(jnp.maximum(score, FAR) - shifts[k][:, None], CAP)
-            scale = jnp.where(keep, jnp.exp(score), 0)
-            out.append([_total(multiply(scale, factor), weights) for factor in factors])
+            out.append(_totals(score, factors, keep, weights))
         return out
 
     def block(item: Any) -> list[list[Array]]:
         return _sum_tiles(functools.partial(tile, *item), rows)
 
     return map_tiles(block, (_queries(problem), shifts), size)
+
+
+def stream(problem: Problem) -> list[list[Array]]:
+    """The same sums for large problems on a CPU, where it is up to twice as fast.
+
+    Long vectors of queries meet a few rows at a time, written out. So every sum is an elementwise
+    loop, and only the exponentials are stored.
+    """
+    rows, _ = _row_tiles(problem, STREAM_ROWS)
+    pair = jax.jit(problem.pair)
+
+    def block(queries: Any) -> list[list[Array]]:
+        def add_tile(sums: list[list[Array]], rows: Any) -> tuple[list[list[Array]], None]:
+            terms, keep, weights = _evaluate(problem, queries, rows, 1)
+            scales = [_scale(score, keep, weights) for score, _ in terms]
+            parts = []
+            for j in range(len(keep)):
+                terms = pair(queries[0], jax.tree.map(lambda leaf, j=j: leaf[j], rows[0]))
+                parts.append([[s[j] * f for f in t.factors] for s, t in zip(scales, terms)])
+            return jax.tree.map(lambda total, *more: total + sum(more[1:], more[0]), sums, *parts), None
+
+        terms = pair(queries[0], jax.tree.map(lambda leaf: leaf[0], problem.rows))
+        start = [[jnp.zeros(length(queries)) for _ in factors] for _, factors in terms]
+        return lax.scan(add_tile, start, rows)[0]
+
+    return map_tiles(block, _queries(problem), tile_size() // STREAM_ROWS)
 
 
 def repair(problem: Problem, sums: list[list[Array]]) -> list[Terms]:
@@ -41,7 +68,7 @@ def repair(problem: Problem, sums: list[list[Array]]) -> list[Terms]:
     rows, size = _row_tiles(problem)
     everyone = _queries(problem)
     total = length(everyone)
-    size = max(min(size, total // 16), 1)
+    size = max(min(size, total // 64, 512), 1)
     floor = jnp.finfo(real()).tiny * 1e10
 
     def tile(queries: Any, rows: Any) -> list[Terms]:
@@ -51,8 +78,8 @@ def repair(problem: Problem, sums: list[list[Array]]) -> list[Terms]:
             score = jnp.where(keep, jnp.maximum(score, FAR), FAR)
             counts = factors[0] != 0 if weights is None else (factors[0] != 0) & (weights != 0)
             peak = jnp.where(counts, score, FAR).max(1)
-            scale = jnp.where(keep, jnp.exp(jnp.minimum(score - peak[:, None], CAP)), 0)
-            out.append(Terms(peak, [_total(multiply(scale, f), weights) for f in factors]))
+            score = jnp.minimum(score - peak[:, None], CAP)
+            out.append(Terms(peak, _totals(score, factors, keep, weights)))
         return out
 
     def merge(peaks: Array, sums: list[Array]) -> Terms:
@@ -77,13 +104,13 @@ def _queries(problem: Problem) -> Any:
     return problem.queries, [labels.values for labels in problem.labels]
 
 
-def _row_tiles(problem: Problem) -> tuple[Any, int]:
+def _row_tiles(problem: Problem, size: int | None = None) -> tuple[Any, int]:
     """The rows in tiles, and how many queries to set against one tile."""
     n = length(problem.rows)
     width = max(leaf[0].size for leaf in jax.tree.leaves(problem.rows))
-    size = max(tile_size() // 16 // width, 1)
+    size = size or max(tile_size() // 128 // width, 1)
     weights = problem.weights
-    if weights is None and n > size:
+    if weights is None and n % -(-n // size):  # Padded rows need a weight of zero.
         weights = jnp.ones(n)
     if weights is not None:
         weights = split(weights, size, "constant")
@@ -91,20 +118,25 @@ def _row_tiles(problem: Problem) -> tuple[Any, int]:
     return (rows, labels, weights), tile_size() // (min(n, size) * width)
 
 
-def _evaluate(problem: Problem, queries: Any, rows: Any) -> tuple[list[Terms], Array, Array | None]:
-    """The terms of one tile, which of its pairs count, and its rows' weights."""
-    *others, weights = rows
-    query, own = jax.tree.map(lambda leaf: leaf[:, None], queries)
-    row, other = jax.tree.map(lambda leaf: leaf[None], others)
-    keep = jnp.ones((length(queries), length(rows)), bool)
+def _evaluate(problem: Problem, queries: Any, rows: Any, axis: int = 0) -> tuple[Any, Array, Any]:
+    """One tile's terms, which of its pairs count, and its weights, with queries along `axis`."""
+    query, own = jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 1 - axis), queries)
+    row, other, weights = jax.tree.map(lambda leaf: jnp.expand_dims(leaf, axis), rows)
+    shape = length(queries), length(rows)
+    keep = jnp.ones(shape[::-1] if axis else shape, bool)
     for labels, a, b in zip(problem.labels, own, other):
         keep &= labels.apart(a, b)
     return problem.pair(query, row), keep, weights
 
 
-def _total(values: Array, weights: Array | None) -> Array:
+def _scale(score: Any, keep: Array, weights: Array | None) -> Array:
+    return jnp.where(keep, multiply(jnp.exp(score), 1.0 if weights is None else weights), 0)
+
+
+def _totals(score: Any, factors: list[Any], keep: Array, weights: Array | None) -> list[Array]:
     # Separate sums beat one variadic reduce on the CPU, fourfold.
-    return (values if weights is None else values * weights).sum(1)
+    scale = _scale(score, keep, weights)
+    return [multiply(scale, factor).sum(1) for factor in factors]
 
 
 def _sum_tiles(function: Any, tiles: Any) -> Any:

@@ -115,7 +115,7 @@ class Conditional(Smoother):
         def log_mass(row: Array) -> Array:
             law = positive(x[row], sample.without(row, robust), {})
             assert isinstance(law, Positive)
-            return jnp.log(law.mass(rough=True))
+            return jnp.log(law.rough_mass())
 
         by_rank = jnp.interp(jnp.arange(len(x)) * 1.0, ranks * 1.0, map_items(log_mass, order[ranks]))
         return jnp.zeros(len(x)).at[order].set(by_rank)

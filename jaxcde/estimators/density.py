@@ -2,9 +2,10 @@
 
 from typing import Any, Unpack
 
+import jax.numpy as jnp
+
 from jaxcde.data.intake import Side, build_sample
 from jaxcde.estimators.double_kernel import DoubleKernel
-from jaxcde.estimators.left_out import no_window
 from jaxcde.estimators.options import Options, assemble, check_names, read_settings, support_for
 from jaxcde.estimators.smoother import Axis
 from jaxcde.kernels.product import Window
@@ -19,7 +20,7 @@ class KernelDensity(DoubleKernel):
         return {"x": self.y_axis(self.settings.kernel, self.rule())}
 
     def covariates(self) -> Window:
-        return no_window(self.sample)
+        return Window([], jnp.zeros(0), self.sample.x.values)
 
 
 def kernel_density(x: Any, **options: Unpack[Options]) -> KernelDensity:

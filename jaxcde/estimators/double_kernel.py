@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxcde.engine.term import Term
 from jaxcde.estimators.conditional import Conditional, Floors, Formula
-from jaxcde.estimators.left_out import Response, mixture_left_out
+from jaxcde.estimators.left_out import Factor, mixture_left_out, scored_at
 from jaxcde.estimators.options import Options, assemble, check_names, read_sample, read_settings
 from jaxcde.kernels.product import Window
 from jaxcde.laws.mixture import Mixture
@@ -31,13 +31,13 @@ class DoubleKernel(Conditional):
             return super().formula_left_out(robust)
         key = self.response_key
 
-        def respond(params: Any, model: "DoubleKernel") -> Response:
-            window = model.replace(params=params).window(key)
-            return Response(window, (), [model.floors(robust).get(key)], model.proper)
+        def respond(moving: Any, model: "DoubleKernel") -> list[Factor]:
+            params = scored_at(model.params[key], model.floors(robust).get(key))
+            return [Factor(model.replace(params=moving).window(key), params, model.proper)]
 
-        moving, rest = {key: self.params[key]}, self.replace(params={})
+        moving = {key: self.params[key]}
         return mixture_left_out(
-            self.covariates(), respond, moving, rest, self.sample, robust, self.settings.engine
+            self.covariates(), respond, moving, self, self.sample, robust, self.settings.engine
         )
 
 

@@ -1,5 +1,6 @@
 """Leave-one-out sums of a kernel in x times a kernel in y, put to the engine."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,19 +9,23 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.data.sample import Sample
+from jaxcde.engine.arrays import epsilon
 from jaxcde.engine.problem import Pair, Problem, Terms
 from jaxcde.engine.sums import pair_sums, staged_sums
-from jaxcde.engine.term import Term, multiply
+from jaxcde.engine.term import Term
 from jaxcde.kernels.product import Window
 
 
-class Response(NamedTuple):
-    """The y side of an estimator: its kernel, and the marginal densities that multiply it."""
+class Factor(NamedTuple):
+    """A kernel sum on the y side: first the conditional one, then any marginal densities."""
 
     window: Window
-    margins: Sequence[Window] = ()
-    floors: Sequence[Array | None] = (None,)  # For each of those, each row's smallest parameters.
-    normalised: bool = True
+    params: Array  # The parameters at which each row is scored.
+    normalised: bool = True  # Whether it is divided by the rows' masses.
+
+
+def scored_at(params: Array, floors: Array | None) -> Array:
+    return params if floors is None else jnp.maximum(params, floors)
 
 
 def problem_for(
@@ -38,10 +43,26 @@ def log_ratio(top: Terms, bottom: Terms) -> Array:
     return Term(top_score - bottom_score, above / jnp.where(below == 0, jnp.inf, below)).log()
 
 
+def log_remaining(sample: Sample, robust: bool, values: Any = 1.0) -> Array:
+    """The log of Σ weights * values over the rows that remain when each is left out."""
+    values, (labels, *others) = values + jnp.zeros(len(sample)), sample.labels(robust)
+    if others or labels.radius:
+        problem = problem_for(sample, robust, "auto", [], _row_alone, jnp.zeros(len(sample)), values)
+        ((score, (total,)),) = pair_sums(problem)
+        return Term(score, total).log()
+    values *= 1.0 if sample.weights is None else sample.weights
+    own = jax.ops.segment_sum(values, labels.values, len(sample))[labels.values]
+    return jnp.log(jnp.maximum(values.sum() - own, epsilon() * own))
+
+
+def _row_alone(query: Any, row: Array) -> list[Terms]:
+    return [Terms(0.0, [row])]
+
+
 def mixture_left_out(
     x: Window,
-    respond: Callable[[Any, Any], Response],
-    params: Any,
+    respond: Callable[[Any, Any], list[Factor]],
+    moving: Any,
     source: Any,
     sample: Sample,
     robust: bool,
@@ -50,59 +71,55 @@ def mixture_left_out(
 ) -> Array:
     """log Σ Kx Ky / Σ Kx for each row, plus the log of each margin, all in one pass.
 
-    `respond(params, source)` gives the y side. It runs inside the engine's derivative rule,
-    because a copula's rows move with its margin's bandwidth. Unless `divide`, the denominator is
-    the plain weight of the other rows.
+    `respond(moving, source)` gives the y side. The rows of a copula and their masses move with the
+    bandwidths in `moving`, so it runs inside the engine's derivative rule. Unless `divide`, the
+    denominator is the plain weight of the other rows.
     """
-    structure = jax.tree.map(len, params)
+    sizes, divide = jax.tree.map(len, moving), divide and bool(x.kernels)
 
-    def stage(knobs: list[Array], inputs: Any) -> tuple[Problem, Array]:
+    def stage(knobs: list[Array], inputs: Any) -> tuple[Problem, Any]:
         source, sample, x_queries, x_rows = inputs
         supply = iter(knobs)
-        params = jax.tree.map(lambda q: jnp.stack([next(supply) for _ in range(q)]), structure)
-        y, margins, floors, normalised = respond(params, source)
-        windows = [y, *margins]
-        widened = [window.widened(floor) for window, floor in zip(windows, floors)]
-        masses = [window.mass() if normalised or window is not y else 1.0 for window in windows]
+        moving = jax.tree.map(lambda q: jnp.stack([next(supply) for _ in range(q)]), sizes)
+        factors = respond(moving, source)
+        windows = [dataclasses.replace(f.window, params=f.params) for f in factors]
+        masses = [f.window.mass() if f.normalised else 1.0 for f in factors]
+        masses = [None if isinstance(mass, float) else mass for mass in masses]
 
         def pair(query: Any, row: Any) -> list[Terms]:
             near = x.weight(x.pair(query[0], row[0]))
-            tops = [w.pair(q, r) for w, q, r in zip(windows, query[1], row[1])]
-            tops[0] = near.times(tops[0])
-            bottoms = [Term(0.0, 1.0 if mass is None else mass) for mass in row[2]]
-            if divide:
-                bottoms[0] = Term(near.score, multiply(near.factor, bottoms[0].factor))
-            return [Terms(score, [factor]) for score, factor in tops + bottoms]
+            first, *margins = (w.pair(q, r) for w, q, r in zip(windows, query[1], row[1]))
+            below = [near if row[2] is None else near.times(Term(0.0, row[2]))] * divide
+            return [Terms(s, [f]) for s, f in (*below, near.times(first), *margins)]
 
-        queries = x_queries, [window.query(window.data) for window in widened]
-        weighty = [None if isinstance(mass, float) else mass for mass in masses]
-        rows = x_rows, [window.rows() for window in windows], weighty
-        norm = sum(window.norm(window.data).score for window in widened)
+        queries = x_queries, [window.query(window.data) for window in windows]
+        rows = x_rows, [window.rows() for window in windows], masses[0] if divide else None
+        norm = sum(window.norm(window.data).score for window in windows) + jnp.zeros(len(sample))
         problem = problem_for(sample, robust, engine, [x, *windows], pair, queries, rows)
-        return problem, norm + jnp.zeros(len(sample))
+        return problem, (norm, masses[divide:])
 
-    knobs = [value for leaf in jax.tree.leaves(params) for value in leaf]
-    sums, norm = staged_sums(stage, knobs, (source, sample, x.query(x.data), x.rows()))
-    half = len(sums) // 2
-    norm += 0.0 if divide else x.norm(x.data).score
-    return norm + sum(log_ratio(top, bottom) for top, bottom in zip(sums[:half], sums[half:]))
-
-
-def no_window(sample: Sample) -> Window:
-    return Window([], jnp.zeros(0), jnp.zeros((len(sample), 0)))
+    knobs = [value for leaf in jax.tree.leaves(moving) for value in leaf]
+    sums, (total, masses) = staged_sums(stage, knobs, (source, sample, x.query(x.data), x.rows()))
+    if divide:
+        total += log_ratio(sums.pop(1), sums.pop(0))
+    else:
+        total += x.norm(x.data).score
+    for (score, (value,)), mass in zip(sums, masses):
+        total += Term(score, value).log() - log_remaining(sample, robust, 1.0 if mass is None else mass)
+    return total
 
 
 def density_left_out(
     window: Window, sample: Sample, robust: bool, floors: Array | None, normalised: bool = True
 ) -> Array:
     """The log of a window's own kernel density at each row, without that row."""
-    top, wide = window.rows(), window.widened(floors)
-    mass = (window.mass() if normalised else 1.0) + jnp.zeros(len(sample))
+    scored = window.widened(floors)
 
     def pair(query: Any, row: Any) -> list[Terms]:
-        score, factor = window.pair(query, row[0])
-        return [Terms(score, [factor]), Terms(0.0, [row[1]])]
+        score, factor = window.pair(query, row)
+        return [Terms(score, [factor])]
 
-    sides = wide.query(window.data), (top, mass)
-    sums = pair_sums(problem_for(sample, robust, "auto", [window], pair, *sides))
-    return log_ratio(*sums) + wide.norm(window.data).score
+    sides = scored.query(window.data), window.rows()
+    ((score, (total,)),) = pair_sums(problem_for(sample, robust, "auto", [window], pair, *sides))
+    remaining = log_remaining(sample, robust, window.mass() if normalised else 1.0)
+    return Term(score, total).log() + scored.norm(window.data).score - remaining

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcde.engine.arrays import epsilon
-from jaxcde.engine.linear import solve
+from jaxcde.engine.linear import inverse
 from jaxcde.engine.pytree import static
 from jaxcde.engine.roots import invert
 from jaxcde.engine.term import CAP, safe_log
@@ -50,7 +50,7 @@ def fit_link(link: Link, weights: Array, basis: Array, targets: Array, level: Ar
             theta, step, least, count = state
             loss, gradient, curvature = evaluate(theta + step)
             better = loss <= least * (1 + 16 * epsilon())
-            fresh = -solve(curvature, gradient)
+            fresh = -(inverse(curvature) * gradient).sum(1)
             fresh /= jnp.maximum(jnp.abs(fresh).max() / 2, 1)
             return (
                 jnp.where(better, theta + step, theta),
@@ -66,7 +66,7 @@ def fit_link(link: Link, weights: Array, basis: Array, targets: Array, level: Ar
         return lax.while_loop(unsettled, advance, (start, start, jnp.inf, 0))[0]
 
     def tangent(linear: Any, vector: Array) -> Array:
-        return solve(jax.jacfwd(linear)(jnp.zeros(size)), vector)
+        return (inverse(jax.jacfwd(linear)(jnp.zeros(size))) * vector).sum(1)
 
     return curve(lax.custom_root(lambda t: evaluate(t)[1], jnp.zeros(size), descend, tangent)[0])
 

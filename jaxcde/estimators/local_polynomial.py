@@ -1,6 +1,5 @@
 """The local polynomial estimator of Fan, Yao and Tong."""
 
-import dataclasses
 from typing import Any, Unpack
 
 import jax.numpy as jnp
@@ -24,9 +23,7 @@ class LocalPolynomial(Conditional):
         return self.degree > 0 or super().signed
 
     def envelope(self) -> Conditional:
-        # The raw form, since the numerical normaliser takes care of the rows' masses.
-        settings = dataclasses.replace(self.settings, form="raw")
-        return DoubleKernel(self.sample, self.params, self.held, None, settings).envelope()
+        return DoubleKernel(self.sample, self.params, self.held, None, self.settings).envelope()
 
     def formula(self) -> Formula:
         fit, y = LocalFit(self.sample, self.window("x"), self.degree), self.window("y")
@@ -42,7 +39,8 @@ class LocalPolynomial(Conditional):
 
     def formula_left_out(self, robust: bool) -> Array:
         fit, y = LocalFit(self.sample, self.window("x"), self.degree), self.window("y")
-        if not self.degree or fit.size > ONE_PASS_TERMS or super().signed:
+        simple = isinstance(y.mass(), float) and not super().signed
+        if not (simple and self.degree and fit.size <= ONE_PASS_TERMS):
             return super().formula_left_out(robust)
         y = y.widened(self.floors(robust).get("y"))
 

@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxcde.data.block import TURN
 from jaxcde.data.sample import Sample
-from jaxcde.engine.linear import solve
+from jaxcde.engine.linear import inverse
 from jaxcde.engine.problem import Terms
 from jaxcde.engine.sums import pair_sums
 from jaxcde.engine.term import Term, multiply
@@ -86,7 +86,7 @@ class LocalFit:
             return weights
         basis = jnp.stack([jnp.ones(len(shares)), *self.monomials(offsets)])
         moments = jnp.matmul(basis * weights.value(), basis.T, precision="highest")
-        first = solve(moments, jnp.eye(self.size)[0])
+        first = inverse(moments)[0]
         return weights.times(Term(0.0, (first[:, None] * basis).sum(0)))
 
     def left_out(
@@ -126,7 +126,7 @@ class LocalFit:
         for k, (a, b) in enumerate(upper):
             index[a, b] = index[b, a] = k
         moments = jnp.stack(values[: len(upper)], 1)[:, index]
-        first = solve(moments, jnp.broadcast_to(jnp.eye(size)[0], moments.shape[:2]))
+        first = inverse(moments)[:, 0]
         shared = range(len(upper), len(values), size)
         sums = [Terms(shift, values[k : k + size]) for k in shared] + others
         return [

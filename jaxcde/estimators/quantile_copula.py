@@ -15,7 +15,7 @@ from jaxcde.engine.arrays import namespace
 from jaxcde.engine.pytree import static
 from jaxcde.engine.term import Term
 from jaxcde.estimators.conditional import Conditional, Floors, Formula
-from jaxcde.estimators.left_out import Response, mixture_left_out
+from jaxcde.estimators.left_out import Factor, mixture_left_out, scored_at
 from jaxcde.estimators.options import (
     Options,
     assemble,
@@ -183,20 +183,19 @@ class QuantileCopula(Conditional):
         if self.signed and self.proper:
             return super().formula_left_out(robust)
 
-        def respond(params: Any, model: "QuantileCopula") -> Response:
-            y, margins = model.replace(params=params).response()
-            floors, kept = model.floors(robust), [(k, m) for k, m in enumerate(margins) if m]
-            return Response(
-                y,
-                [margin.window for _, margin in kept],
-                [floors.get("y"), *(_column(floors, k) for k, _ in kept)],
-                model.proper,
-            )
+        def respond(moving: Any, model: "QuantileCopula") -> list[Factor]:
+            (y, margins), floors = model.replace(params=moving).response(), model.floors(robust)
+            own, of_margin = (scored_at(model.params[key], floors.get(key)) for key in ("y", "margin"))
+            return [Factor(y, own, model.proper)] + [
+                Factor(margin.window, of_margin[..., k : k + 1])
+                for k, margin in enumerate(margins)
+                if margin
+            ]
 
         x = dataclasses.replace(self.window("x"), data=self.x_transform()(self.sample.x.values))
-        moving, rest = {key: self.params[key] for key in ("y", "margin")}, self.replace(params={})
+        moving = {key: self.params[key] for key in ("y", "margin")}
         return mixture_left_out(
-            x, respond, moving, rest, self.sample, robust, self.settings.engine, self._divides
+            x, respond, moving, self, self.sample, robust, self.settings.engine, self._divides
         )
 
 

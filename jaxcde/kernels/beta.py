@@ -5,7 +5,6 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln
 
 from jaxcde.engine.arrays import epsilon, namespace
 from jaxcde.engine.term import Term
@@ -21,13 +20,14 @@ def arc(u: Any) -> Array:
 
 
 def _remainder(k: Array) -> Array:
-    """log k! − k log k + k, by Stirling's series where the difference would cancel."""
-    switch = 6.0 if epsilon() > 1e-10 else 60.0
-    small, large = jnp.minimum(k, 2 * switch), jnp.maximum(k, switch / 2)
-    direct = gammaln(small + 1) - small * jnp.log(small) + small
-    inverse = 1 / (large * large)
-    series = (1 / 12 - inverse * (1 / 360 - inverse / 1260)) / large
-    return jnp.where(k < switch, direct, jnp.log(2 * math.pi * large) / 2 + series)
+    """log k! − k log k + k, by Stirling's series a few steps up. Nothing in it cancels."""
+    steps = 3 if epsilon() > 1e-10 else 16
+    z = k + steps
+    t = 1 / z
+    series = t * (1 / 12 - t * t * (1 / 360 - t * t * (1 / 1260 - t * t / 1680)))
+    climbed = math.prod((k + step) * t for step in range(1, steps))
+    rest = jnp.log(2 * math.pi * z / (climbed * climbed)) / 2
+    return rest + series + k * jnp.log1p(steps / k) - steps
 
 
 class Beta(Kernel):
@@ -81,7 +81,7 @@ class Beta(Kernel):
 
     def cdf(self, point: Any, datum: Any, h: Array) -> Array:
         # The kernel integrates to 1 over the datum, not over the point: this is no `betainc`.
-        return self.nodes(datum, h, 32 if epsilon() > 1e-10 else 64, point)[1].sum(-1)
+        return self.nodes(datum, h, 24 if epsilon() > 1e-10 else 64, point)[1].sum(-1)
 
     def mass(self, datum: Array, h: Array) -> Any:
         return self.cdf(None, datum, h)

@@ -40,12 +40,10 @@ class Law:
     def over(self, function: Callable[[Array], Array], points: Array) -> Array:
         return map_tiles(jax.vmap(function), points, self.chunk)
 
-    def tabulate(
-        self, function: Callable[[Array], Array], use: Callable[[Table], Any], rough: bool = False
-    ) -> Any:
+    def tabulate(self, function: Callable[[Array], Array], use: Callable[[Table], Any]) -> Any:
         if self.domain is None:
             raise ValueError("This model can answer that for one response only. Fit each column.")
-        return self.domain.tabulate(lambda t: self.over(function, t[:, None]), use, rough)
+        return self.domain.tabulate(lambda t: self.over(function, t[:, None]), use)
 
     def cdf(self, points: Array) -> Array:
         return self.tabulate(self.density, lambda table: table.integral(points))

@@ -33,15 +33,22 @@ class Positive(Law):
         part = self.law.log_density(point)
         return part if self.envelope is None else with_tail(part, self.envelope.log_density(point))
 
-    def mass(self, rough: bool = False) -> Array:
-        return self.tabulate(self.density, lambda table: table.total(), rough)
+    def rough_mass(self) -> Array:
+        """The mass from a small table, whose error the envelope's known mass of 1 cancels."""
+        assert self.domain is not None and self.envelope is not None
+        own, known = (
+            self.domain.table(lambda t, law=law: law.over(law.density, t[:, None]), 129).total()  # type: ignore[misc]
+            for law in (self, self.envelope)
+        )
+        return (own + 1e-6) / (known + 1e-6)
 
 
 class Normalised(Law):
     """A positive law divided by its numerical integral."""
 
     def __init__(self, law: Positive) -> None:
-        self.law, self.domain, self.chunk, self.mass = law, law.domain, law.chunk, law.mass()
+        self.law, self.domain, self.chunk = law, law.domain, law.chunk
+        self.mass = law.tabulate(law.density, lambda table: table.total())
 
     def height(self, point: Array) -> Array:
         return self.law.density(point)

@@ -1,7 +1,6 @@
 """Where a density of one column lives, and how finely it must be tabulated there."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +17,8 @@ from jaxcde.kernels.product import Window
 from jaxcde.laws.table import Steps, Table
 
 Density = Callable[[Array], Array]
+SIZES = (513, 4097, 65537)
+NODES_PER_WIDTH = 4
 
 
 class Domain:
@@ -40,29 +41,23 @@ class Domain:
     def grid(self, size: int) -> Array:
         return self.start + (self.stop - self.start) * jnp.linspace(0, 1, size)
 
-    def tabulate(self, density: Density, use: Callable[[Table], Any], rough: bool = False) -> Any:
-        """`use` a table of `density`, on the coarsest of a few grids that resolves it.
+    def table(self, density: Density, size: int) -> Table:
+        s, step = self.grid(size), (self.stop - self.start) / (size - 1)
+        return Table(
+            density(self.point(s)) * self.slope(s),
+            step,
+            lambda node: self.point(self.start + node * step),
+            lambda point: (self.position(point) - self.start) / step,
+            self.periodic,
+        )
 
-        The answer is NaN if none does. A `rough` table is good for its total only.
-        """
-        sizes, per_width = ((129, 1025, 16385), 1.25) if rough else ((513, 4097, 65537), 5)
+    def tabulate(self, density: Density, use: Callable[[Table], Any]) -> Any:
+        """`use` a table of `density`, on the coarsest grid that resolves it, or NaN if none does."""
         widths = lax.stop_gradient((self.stop - self.start) / self.width)
-
-        def answer(size: int) -> Any:
-            s, step = self.grid(size), (self.stop - self.start) / (size - 1)
-            table = Table(
-                density(self.point(s)) * self.slope(s),
-                step,
-                lambda node: self.point(self.start + node * step),
-                lambda point: (self.position(point) - self.start) / step,
-                self.periodic,
-            )
-            return use(table)
-
-        choice = batch_max((widths * per_width > jnp.array(sizes[:-1])).sum())
-        out = lax.switch(choice, [functools.partial(answer, size) for size in sizes])
+        choice = batch_max((widths * NODES_PER_WIDTH > jnp.array(SIZES[:-1])).sum())
+        out = lax.switch(choice, [lambda n=n: use(self.table(density, n)) for n in SIZES])
         return jax.tree.map(
-            lambda a: jnp.where(widths > sizes[-1], jnp.nan, a) if a.dtype.kind == "f" else a, out
+            lambda a: jnp.where(widths > SIZES[-1], jnp.nan, a) if a.dtype.kind == "f" else a, out
         )
 
 
@@ -128,8 +123,11 @@ class Levels(Domain):
     count: int
     ordered: bool
 
-    def tabulate(self, density: Density, use: Callable[[Table], Any], rough: bool = False) -> Any:
-        return use(Steps(density(jnp.arange(self.count) * 1.0), self.ordered))
+    def table(self, density: Density, size: int) -> Table:
+        return Steps(density(jnp.arange(self.count) * 1.0), self.ordered)
+
+    def tabulate(self, density: Density, use: Callable[[Table], Any]) -> Any:
+        return use(self.table(density, self.count))
 
 
 def domain_of(window: Window, live: Array, finest: Any = jnp.inf) -> Domain:
