@@ -5,6 +5,7 @@ from jaxcde.ask.density import cdf, log_pdf, pdf
 from jaxcde.ask.moments import effective_size, expect, mean, moment_density, variance
 from jaxcde.ask.shape import Modes, Regions, hdr, modes, quantile, sample
 from jaxcde.data.columns import periodic
+from jaxcde.estimators.copula_density import copula_density
 from jaxcde.estimators.density import kernel_density
 from jaxcde.estimators.double_kernel import double_kernel
 from jaxcde.estimators.local_parametric import local_parametric
@@ -22,7 +23,7 @@ from jaxcde.tune.selection import Report, select
 
 __all__ = [
     "Band", "Kernel", "Model", "Modes", "Options", "Regions", "Report", "bootstrap", "cdf",
-    "certainty_band", "double_kernel", "effective_size", "expect", "fit", "hdr", "kernel_density",
+    "certainty_band", "copula_density", "double_kernel", "effective_size", "expect", "fit", "hdr", "kernel_density",
     "kernel_regression", "kernels", "local_parametric", "local_polynomial", "log_pdf", "loo_loss",
     "mean", "modes", "moment_density", "pdf", "periodic", "quantile", "quantile_copula", "sample",
     "select", "variance",

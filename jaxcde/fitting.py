@@ -16,6 +16,7 @@ from jaxcde.tune.losses import loo_loss
 from jaxcde.tune.selection import Loss, select
 
 TRIAL_STEPS = 5  # Enough for a second start to show whether it leads somewhere better.
+TRIAL_PAIRS = 2e7  # Small samples have more minima, and can afford more steps.
 
 
 def fit(
@@ -56,10 +57,11 @@ def fit(
 
     model, report = search(start, max_steps)
     free = start.movable([fixed] if isinstance(fixed, str) else fixed)
+    trial_steps = min(max(TRIAL_STEPS, int(TRIAL_PAIRS / len(start.sample) ** 2)), max_steps)
     for params in _restarts(start):
         params = jax.tree.map(lambda f, new, old: new if f else old, free, params, start.params)
-        rival, trial = search(start.replace(params=params), min(TRIAL_STEPS, max_steps))
-        if float(trial.loss) < float(report.loss) - 1e-4 * abs(float(report.loss)):
+        rival, trial = search(start.replace(params=params), trial_steps)
+        if float(trial.loss) < float(report.loss) - 1e-5 * abs(float(report.loss)):
             model, report = search(rival, max_steps)
     if not report.converged:
         warnings.warn(

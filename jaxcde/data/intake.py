@@ -52,7 +52,8 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
     if all(column.levels for column in x_block.columns + y_block.columns):
         copies = np.arange(n)  # Among categories, equal rows are the data.
     else:
-        copies = statistics.copies(xp.concatenate([x_block.values, y_block.values], 1), live)
+        rows = xp.concatenate([x_block.values, y_block.values], 1)
+        copies = statistics.copies(rows, live, _cell(x_block) * _cell(y_block))
     together = _groups(groups, lags, live, checks)
     return Sample(
         x=x_block.replace(ties=x_block.ties._replace(grain=None, rank_grain=None)),
@@ -64,6 +65,12 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
         copies=Labels(copies),
         valid=jnp.stack(checks).all() if checks else np.True_,
     )
+
+
+def _cell(block: Block) -> Any:
+    levels = np.array([max(len(column.levels), 1) for column in block.columns])
+    gap = block.ties.gap
+    return (namespace(gap).where((gap > 0) & (gap < 1), gap, 1) / levels).prod()
 
 
 def require(count: Any, message: str, checks: list[Any]) -> None:

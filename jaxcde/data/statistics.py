@@ -91,8 +91,9 @@ def ties(column: Any, live: Any) -> Ties:
     ordered = xp.where(left < total, ordered, 0)
     before, after = xp.maximum(left - 1, 0), xp.minimum(right, total - 1)
     gap = _median(ordered - ordered[before], fresh & (left > 0))
-    neighbours = xp.where(left > 0, count[before], 0) + xp.where(right < total, count[after], 0)
-    width = count * (ordered[after] - ordered[before]) / xp.maximum(neighbours, 1)
+    sides = (left > 0) * 1 + (right < total)
+    beside = xp.maximum(xp.where(left > 0, count[before], 1), xp.where(right < total, count[after], 1))
+    width = count * (ordered[after] - ordered[before]) / xp.maximum(sides * beside, 1)
     width = xp.clip(width, gap, xp.maximum(gap, high - low))
     first, last = (xp.arcsin(xp.sqrt(xp.minimum(end / total, 1))) for end in (left, right))
     angle = (last - first) / UNIFORM_SD
@@ -108,11 +109,12 @@ def tie_counts(column: Any, live: Any) -> Any:
     return _unsort(order, right - left)
 
 
-def copies(matrix: Any, live: Any) -> Any:
+def copies(matrix: Any, live: Any, cell: Any) -> Any:
     """A label for each row, which it shares with its exact copies only.
 
     Rows of coarse data also coincide by chance, and those are the data. So equal rows are copies
-    only where the ties in the single columns would seldom have produced them.
+    only where the ties in the single columns would seldom have produced them, and where `cell`,
+    the volume to which a standardised row is recorded, is small.
     """
     xp = namespace(matrix, live)
     matrix = matrix.astype(np.float32)
@@ -125,4 +127,4 @@ def copies(matrix: Any, live: Any) -> Any:
     others = xp.maximum(per_column(tie_counts, matrix, live) - count[:, None], 0)
     by_chance = total * (others / total).prod(1)
     copied = live & (4 * by_chance < count - 1) & (count <= xp.maximum(total**0.5, total / 20))
-    return xp.where(copied, _unsort(order, order[left]), xp.arange(len(live))).astype(np.int32)
+    return xp.where(copied & (cell < 0.05), _unsort(order, order[left]), xp.arange(len(live))).astype(np.int32)

@@ -28,7 +28,7 @@ from jaxcde.estimators.smoother import Axis
 from jaxcde.kernels import Kernel, Symmetric
 from jaxcde.kernels.beta import UNIFORM_SD, arc
 from jaxcde.kernels.boundary import LocalLinear, NormalScores, Reflected, Truncated
-from jaxcde.kernels.categories import Cells
+from jaxcde.kernels.categories import Cells, Relative
 from jaxcde.kernels.product import Window
 from jaxcde.laws.domains import Domain, domain_of
 from jaxcde.laws.margins import Margin, Warped, cumulative, smooth_cdf, transform
@@ -137,8 +137,9 @@ class QuantileCopula(Conditional):
                 weights = Term(0.0, self.sample.shares).shares(window.mass())
                 law = Mixture(weights, window, None, False)
                 shares = jax.vmap(law.density)(jnp.arange(levels)[:, None] * 1.0)
-                unit_kernels[k] = Cells(unit_kernels[k], jnp.maximum(shares, 1e-12))
-                margins.append(Margin(window, None))
+                shares = jnp.maximum(shares, 1e-12)
+                unit_kernels[k] = Cells(unit_kernels[k], shares)
+                margins.append(Margin(dataclasses.replace(window, kernels=[Relative(shares)]), None))
             elif self.proper:
                 margins.append(Margin(window, smooth_cdf(window, self._weights)))
             else:
@@ -159,23 +160,31 @@ class QuantileCopula(Conditional):
         # Ranks make a step function, which only many nodes integrate well.
         return domain_of(margin.window, self.sample.live, finest if self.proper else finest / 8)
 
-    def formula(self) -> Formula:
-        to_copula, (y, margins), signed = self.x_transform(), self.response(), self.signed
+    def copula(self, to_copula: Callable[[Array], Array], y: Window) -> Callable[..., Mixture]:
+        """The formula for v given u."""
         x = dataclasses.replace(self.window("x"), data=to_copula(self.sample.x.values))
-        mass = y.mass() if self.proper and not signed else 1.0
+        mass, signed = y.mass() if self.proper and not self.signed else 1.0, self.signed
+        domain = self.domain(y)
+
+        def law(u: Array, shares: Array, floors: Floors) -> Mixture:
+            weights = x.weight(x.near(u)).times(Term(0.0, shares))
+            weights = weights.shares(mass) if self._divides else weights.times(x.norm(u))
+            return Mixture(weights, y.widened(floors.get("y")), domain, signed)
+
+        return law
+
+    def formula(self) -> Formula:
+        to_copula, (y, margins) = self.x_transform(), self.response()
+        copula, exact = self.copula(to_copula, y), self.proper and not self.signed
         domains = [self._domain(k, margin) for k, margin in enumerate(margins)]
-        inner_domain = self.domain(y)
 
         def law(point: Array, shares: Array, floors: Floors) -> Warped:
-            u, rows = to_copula(point), Term(0.0, shares)
-            weights = x.weight(x.near(u)).times(rows)
-            weights = weights.shares(mass) if self._divides else weights.times(x.norm(u))
-            inner = Mixture(weights, y.widened(floors.get("y")), inner_domain, signed)
+            inner = copula(to_copula(point), shares, floors)
             widened = [
                 m and dataclasses.replace(m, window=m.window.widened(_column(floors, k)))
                 for k, m in enumerate(margins)
             ]
-            return Warped(inner, widened, shares, domains, self.proper and not signed)
+            return Warped(inner, widened, shares, domains, exact)
 
         return law
 

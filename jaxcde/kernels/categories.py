@@ -85,8 +85,19 @@ class Ordered(Discrete):
         return both[datum.astype(int)]
 
 
+class Relative(Discrete):
+    """An ordered kernel over the levels' `shares`. Its density is 1 until a row is left out."""
+
+    def __init__(self, shares: Array) -> None:
+        self.base, self.shares, self.levels = Ordered(len(shares)), shares, len(shares)
+        self.query, self.pair, self.mass = self.base.query, self.base.pair, self.base.mass  # type: ignore[method-assign]
+
+    def norm(self, point: Array, h: Array) -> Term:
+        return self.base.norm(point, h).times(Term(-jnp.log(self.shares[point.astype(int)])))
+
+
 class Cells(Discrete):
-    """A copula's kernel for an ordered response: its average over each level's cell of [0, 1]."""
+    """A copula's kernel for an ordered response: its mass in each level's cell of [0, 1]."""
 
     mosaic = False
 
@@ -101,7 +112,7 @@ class Cells(Discrete):
 
     def query(self, point: Array, h: Array) -> Any:
         # A tie has no width of its own here, so every point has the same bandwidth.
-        return (self._masses(h.ravel()[0]) / self.shares[:, None])[point.astype(int)]
+        return self._masses(h.ravel()[0])[point.astype(int)]
 
     def row(self, datum: Array) -> Any:
         return (datum[..., None] == jnp.arange(self.levels)).astype(datum.dtype)
@@ -114,10 +125,6 @@ class Cells(Discrete):
 
     def mass(self, datum: Array, h: Array) -> Any:
         return self._masses(h).sum(0)[datum.astype(int)]
-
-    def nodes(self, datum: Array, h: Array, size: int) -> tuple[Array, Array]:
-        points, weights = super().nodes(datum, h, size)
-        return points, weights * self.shares
 
     def bandwidth(self, param: Any) -> Any:
         return self.base.bandwidth(param)

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxcde.engine.tiles import batch_max
 from jaxcde.kernels.beta import Beta, arc
-from jaxcde.kernels.boundary import Wrapped
+from jaxcde.kernels.boundary import NormalScores, Wrapped
 from jaxcde.kernels.categories import Unordered
 from jaxcde.kernels.product import Window
 from jaxcde.laws.table import Steps, Table
@@ -65,7 +65,7 @@ class Line(Domain):
     """The stretches within `reach` of a row, laid end to end, so that gaps cost no nodes."""
 
     def __init__(self, rows: Array, reach: Any, width: Any, low: Any, high: Any) -> None:
-        self.rows, self.reach = lax.stop_gradient((jnp.sort(rows), reach))
+        self.rows, self.reach = jnp.sort(rows), reach
         self.width, self.low, self.high = width, low, high
         self.places = jnp.pad(jnp.cumsum(jnp.minimum(jnp.diff(self.rows), 2 * self.reach)), (1, 0))
         self.start, self.stop = self.position(jnp.asarray(low)), self.position(jnp.asarray(high))
@@ -141,8 +141,8 @@ def domain_of(window: Window, live: Array, finest: Any = jnp.inf) -> Domain:
     if isinstance(kernel, Beta):
         width = (kernel.high - kernel.low) * jnp.clip(h / 2, 1e-4, width)
         return Interval(kernel.low, kernel.high, width)
-    if isinstance(kernel, Wrapped):
-        return Interval(kernel.low, kernel.high, width, periodic=True)
+    if isinstance(kernel, Wrapped | NormalScores):
+        return Interval(kernel.low, kernel.high, width / 4, isinstance(kernel, Wrapped))
     rows = jnp.where(live, rows, rows[jnp.argmax(live)])
     reach = h * (1.01 * kernel.reach if kernel.compact else 0.8 * kernel.reach)
     return Line(rows, reach, width, kernel.low, kernel.high)

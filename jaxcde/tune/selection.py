@@ -36,7 +36,7 @@ class _Search(NamedTuple):
     least: Array
     slope: Array  # The largest free derivative at `best`.
     first: Array  # The loss and that derivative at the start.
-    idle: Array  # Steps in a row that gained nothing.
+    idle: Array  # Steps in a row that gained nothing, in quarters.
     settled: Array
     steps: Array
 
@@ -100,9 +100,9 @@ def _select(
         first = jnp.where(search.steps == 0, jnp.stack([value, slope]), search.first)
         better = value < search.least
         noise = max(4 * epsilon(), 1e-11) * jnp.maximum(abs(value), first[0] - value)
-        # Our own optimiser overshoots on purpose, and then takes a shorter step.
+        # Our own optimiser overshoots on purpose, so such a step counts for less.
         backing_up = own & ~(value <= search.least + noise)
-        idle = jnp.where(value < search.least - noise, 0, search.idle + ~backing_up)
+        idle = jnp.where(value < search.least - noise, 0, search.idle + jnp.where(backing_up, 1, 4))
         best = jnp.where(better, point, search.best)
         still = abs(moved - (best if own else point)).max() <= small
         return _Search(
@@ -113,7 +113,7 @@ def _select(
             jnp.where(better, slope, search.slope),
             first,
             idle,
-            (idle >= patience) | still | ~jnp.isfinite(moved).all(),
+            (idle >= 4 * patience) | still | ~jnp.isfinite(moved).all(),
             search.steps + 1,
         )
 

@@ -1,0 +1,70 @@
+import functools
+
+import numpy as np
+import optax
+import pytest
+import reference as ref
+from numpy.testing import assert_allclose
+from scipy import optimize
+
+import jaxcde as cde
+
+X, Y = ref.data(200)
+PLAIN = functools.partial(cde.loo_loss, robust=False)
+
+
+@functools.cache
+def optimum():
+    def loss(log_h):
+        return ref.mean_loss(np.diag(ref.double_kernel(X, Y, X, Y, *np.exp(log_h), weights=ref.others(200))))
+
+    return optimize.minimize(loss, [-1, -1])
+
+
+@pytest.mark.parametrize("optimizer", [None, optax.adam(0.1), optax.lbfgs()])
+def test_any_optimiser_reaches_the_optimum(optimizer):
+    model, report = cde.select(cde.double_kernel(X, Y), optimizer, loss=PLAIN)
+    assert report.converged
+    assert_allclose(report.loss, optimum().fun, atol=1e-5)
+    assert_allclose(list(model.bandwidths.values()), np.exp(optimum().x), rtol=0.02)
+
+
+def test_fixed_bandwidths_stay():
+    model = cde.fit(X, Y, cde.double_kernel, bandwidths={"y": 0.9}, fixed=["y"])
+    assert_allclose(model.bandwidths["y"], 0.9, rtol=1e-6)
+    assert model.bandwidths["x"] != cde.double_kernel(X, Y).bandwidths["x"]
+
+
+def test_failures_are_reported():
+    with pytest.warns(UserWarning, match="without converging"):
+        cde.fit(X, Y, cde.double_kernel, max_steps=1)
+    assert cde.select(cde.double_kernel(X, Y > 0), loss=PLAIN)[1].at_bound
+    assert not cde.select(cde.double_kernel(X, Y), optax.sgd(1e6))[1].converged
+
+
+def test_a_kernel_with_a_jump_is_tuned():
+    start = cde.double_kernel(X, Y, kernel="uniform", bandwidths={"x": 2.5, "y": 3})
+    model, report = cde.select(start)
+    assert_allclose(report.loss, cde.loo_loss(model.params, model), rtol=1e-6)
+    smooth = cde.fit(X, Y, cde.double_kernel, kernel="epanechnikov")
+    for key in "xy":  # The two have the same standard deviation.
+        assert_allclose(model.bandwidths[key] / 3**0.5, smooth.bandwidths[key] / 5**0.5, rtol=0.01)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_a_regression_ignores_units_and_outliers(unit):
+    clean = cde.fit(X, Y, cde.kernel_regression).bandwidths["x"]
+    assert_allclose(cde.fit(X, unit * Y, cde.kernel_regression).bandwidths["x"], clean, rtol=1e-2)
+    spoilt = cde.fit(X, np.r_[1e6, Y[1:]] * unit, cde.kernel_regression)
+    assert_allclose(spoilt.bandwidths["x"], clean, rtol=0.3)
+
+
+def test_a_density_of_rounded_values_stays_smooth():
+    assert 0.45 < cde.fit(Y.round()).bandwidths["x"] < 0.7
+
+
+def test_local_parametric_tunes():
+    start = cde.local_parametric(X[:40], Y[:40])
+    model, report = cde.select(start, max_steps=8)
+    assert report.loss < cde.select(start, max_steps=1)[1].loss
+    assert np.isfinite(list(model.bandwidths.values())).all()
