@@ -1,6 +1,6 @@
 """Kernel conditional density estimation in JAX."""
 
-from jaxcde import kernels
+from jaxcde import asymptotics, kernels, rules, simulate
 from jaxcde.ask.density import cdf, log_pdf, pdf
 from jaxcde.ask.moments import effective_size, expect, mean, moment_density, variance
 from jaxcde.ask.shape import Modes, Regions, hdr, modes, quantile, sample
@@ -22,7 +22,7 @@ from jaxcde.tune.losses import loo_loss
 from jaxcde.tune.selection import Report, select
 
 __all__ = [
-    "Band", "Kernel", "Model", "Modes", "Options", "Regions", "Report", "bootstrap", "cdf",
+    "Band", "Kernel", "Model", "Modes", "Options", "Regions", "Report", "asymptotics", "rules", "simulate", "bootstrap", "cdf",
     "certainty_band", "copula_density", "double_kernel", "effective_size", "expect", "fit", "hdr", "kernel_density",
     "kernel_regression", "kernels", "local_parametric", "local_polynomial", "log_pdf", "loo_loss",
     "mean", "modes", "moment_density", "pdf", "periodic", "quantile", "quantile_copula", "sample",

@@ -17,6 +17,7 @@ from jaxcde.tune.selection import Loss, select
 
 TRIAL_STEPS = 5  # Enough for a second start to show whether it leads somewhere better.
 TRIAL_PAIRS = 2e7  # Small samples have more minima, and can afford more steps.
+CLEAR_WIN = 2.0  # In nats, summed over the rows.
 
 
 def fit(
@@ -61,7 +62,10 @@ def fit(
     for params in _restarts(start):
         params = jax.tree.map(lambda f, new, old: new if f else old, free, params, start.params)
         rival, trial = search(start.replace(params=params), trial_steps)
-        if float(trial.loss) < float(report.loss) - 1e-5 * abs(float(report.loss)):
+        # Narrow kernels have chance minima, so by default a rival must win by a clear margin.
+        margin = CLEAR_WIN / float(start.sample.size) if loss is loo_loss else 0.0
+        least = float(report.loss)
+        if float(trial.loss) < least - margin * (2 * least if start.regression else 1):
             model, report = search(rival, max_steps)
     if not report.converged:
         warnings.warn(

@@ -46,7 +46,7 @@ def test_a_kernel_with_a_jump_is_tuned():
     start = cde.double_kernel(X, Y, kernel="uniform", bandwidths={"x": 2.5, "y": 3})
     model, report = cde.select(start)
     assert_allclose(report.loss, cde.loo_loss(model.params, model), rtol=1e-6)
-    smooth = cde.fit(X, Y, cde.double_kernel, kernel="epanechnikov")
+    smooth = cde.select(cde.double_kernel(X, Y, kernel="epanechnikov").replace(params=start.params))[0]
     for key in "xy":  # The two have the same standard deviation.
         assert_allclose(model.bandwidths[key] / 3**0.5, smooth.bandwidths[key] / 5**0.5, rtol=0.01)
 

@@ -229,7 +229,7 @@ def quantile_copula(
     estimation". See `Options` for the rest.
 
     >>> import jaxcde as cde
-    >>> model = cde.quantile_copula([1, 2, 3, 4, 5], [1, 3, 2, 5, 4])
+    >>> model = cde.quantile_copula([1, 2, 3, 4, 5], [2, 1, 3, 5, 4])
     >>> print(f"{cde.cdf(model, 3, 3):.2f}")
     0.50
     """

@@ -1,0 +1,89 @@
+"""The exact leave-one-out loss and its gradient, beside plain JAX and, on a GPU, KeOps.
+
+python benchmarks/loss.py [n]
+"""
+
+import functools
+import resource
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from common import header, race, row, wavy
+
+import jaxcde as cde
+
+GPU = jax.default_backend() == "gpu"
+LOSS = jax.jit(jax.value_and_grad(cde.loo_loss))
+
+
+@jax.jit
+@jax.value_and_grad
+def plain_jax(log_h, data):
+    z, index = data * jnp.exp(-log_h), jnp.arange(len(data))
+
+    @jax.checkpoint
+    def one(item):
+        scores = -((z - item[0]) ** 2) / 2
+        near = jnp.where(index == item[1], -jnp.inf, scores[:, :-1].sum(1))
+        return jax.nn.logsumexp(near) - jax.nn.logsumexp(near + scores[:, -1])
+
+    return jax.lax.map(one, (z, index), batch_size=1024 if GPU else 32).mean() + log_h[-1]
+
+
+def keops(log_h, data):
+    """One pass by hand, with no guard against underflow."""
+    from pykeops.numpy import LazyTensor
+
+    z, d = np.asarray(data * np.exp(-log_h), "f4"), data.shape[1] - 1
+    squares = (LazyTensor(z[:, None]) - LazyTensor(z[None])) ** 2
+    near = (-0.5 * squares[:d].sum(-1)).exp()
+    joint = near * (-0.5 * squares[d]).exp()
+    sums = near.concat(near * squares[:d]).concat(joint).concat(joint * squares).sum(1)
+    below, above = sums[:, :1] - 1, sums[:, d + 1 : d + 2] - 1
+    pull = np.r_[(sums[:, 1 : d + 1] / below).mean(0), 1] - (sums[:, d + 2 :] / above).mean(0)
+    return np.log(below / above).mean() + log_h[-1], pull
+
+
+def ours(estimator, x, y, **options):
+    model = estimator(x, y, **options)
+    return functools.partial(LOSS, model.params, model)
+
+
+def main(n):
+    header(f"n = {n:,}", "covariates", "first call, s", "warm, ms", "against the double kernel")
+    for d in (1, 4):
+        x, y = wavy(n, d)
+        h = {"x": 0.1, "y": 0.1} if d == 1 else {"x": 0.3, "y": 0.3}
+        arguments = np.full(d + 1, np.log(h["x"]), "f4"), np.c_[x, y].astype("f4")
+        exact = {"engine": "auto" if GPU else "xla"}
+        double = functools.partial(ours, cde.double_kernel, **exact)
+        levels = np.digitize(x, [-1, 0, 1])
+        runs = {
+            "`double_kernel`": double(x, y, bandwidths=h),
+            "plain JAX": functools.partial(plain_jax, *jax.device_put(arguments)),
+            "`quantile_copula`": ours(cde.quantile_copula, x, y, **exact),
+            "with weights": double(x, y, bandwidths=h, weights=1 + abs(x[:, 0])),
+            "unordered covariates": double(levels, y, kinds="unordered"),
+            "ordered covariates": double(levels, y, kinds="ordered"),
+        }
+        if GPU:
+            runs["XLA path"] = double(x, y, bandwidths=h, engine="xla")
+            runs["KeOps"] = functools.partial(keops, *arguments)
+        first, warm = race(*runs.values())
+        for name, cold, time in zip(runs, first, warm):
+            row(name, d, cold, time * 1e3, f"{time / warm[0]:.2f}x")
+    header("n = 100,000", "peak memory of the whole process, MiB")
+    for name in ("double_kernel", "quantile_copula"):
+        row(f"`{name}`", subprocess.check_output([sys.executable, __file__, name], text=True).strip())
+
+
+if __name__ == "__main__":
+    argument = sys.argv[1] if sys.argv[1:] else "131072" if GPU else "20000"
+    if argument.isdigit():
+        main(int(argument))
+    else:
+        jax.block_until_ready(ours(getattr(cde, argument), *wavy(100_000), engine="xla")())
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)

@@ -1,0 +1,28 @@
+"""The notebooks and the demo run."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+
+
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebook(path):
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=600).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_demo(tmp_path, monkeypatch, capsys):
+    matplotlib.use("agg")
+    monkeypatch.setattr(sys, "argv", ["demo.py", str(tmp_path / "demo.png")])
+    runpy.run_path(str(NOTEBOOKS / "demo.py"))
+    rows = [[float(v) for v in line.split()] for line in capsys.readouterr().out.splitlines()[1:6]]
+    assert all(low < median < high for _, low, median, high in rows)
+    assert (tmp_path / "demo.png").stat().st_size > 10_000
