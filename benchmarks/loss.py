@@ -22,15 +22,15 @@ LOSS = jax.jit(jax.value_and_grad(cde.loo_loss))
 @jax.jit
 @jax.value_and_grad
 def plain_jax(log_h, data):
-    z, index = data * jnp.exp(-log_h), jnp.arange(len(data))
+    index, rates = jnp.arange(len(data)), -jnp.exp(-2 * log_h) / 2
 
     @jax.checkpoint
     def one(item):
-        scores = -((z - item[0]) ** 2) / 2
+        scores = (item[0] - data) ** 2 * rates
         near = jnp.where(index == item[1], -jnp.inf, scores[:, :-1].sum(1))
         return jax.nn.logsumexp(near) - jax.nn.logsumexp(near + scores[:, -1])
 
-    return jax.lax.map(one, (z, index), batch_size=1024 if GPU else 32).mean() + log_h[-1]
+    return jax.lax.map(one, (data, index), batch_size=1024 if GPU else 64).mean() + log_h[-1]
 
 
 def keops(log_h, data):
@@ -53,6 +53,10 @@ def ours(estimator, x, y, **options):
 
 
 def main(n):
+    # First, because a child process starts from its parent's peak.
+    header("n = 100,000", "peak memory of the whole process, MiB")
+    for name in ("double_kernel", "quantile_copula"):
+        row(f"`{name}`", subprocess.check_output([sys.executable, __file__, name], text=True).strip())
     header(f"n = {n:,}", "covariates", "first call, s", "warm, ms", "against the double kernel")
     for d in (1, 4):
         x, y = wavy(n, d)
@@ -75,9 +79,6 @@ def main(n):
         first, warm = race(*runs.values())
         for name, cold, time in zip(runs, first, warm):
             row(name, d, cold, time * 1e3, f"{time / warm[0]:.2f}x")
-    header("n = 100,000", "peak memory of the whole process, MiB")
-    for name in ("double_kernel", "quantile_copula"):
-        row(f"`{name}`", subprocess.check_output([sys.executable, __file__, name], text=True).strip())
 
 
 if __name__ == "__main__":

@@ -19,10 +19,16 @@ from jaxcde.infer.certainty import Band, certainty_band
 from jaxcde.kernels import Kernel
 from jaxcde.model import Model
 from jaxcde.tune.losses import loo_loss
-from jaxcde.tune.selection import Report, select
+from jaxcde.tune.search import Report
+from jaxcde.tune.selection import select
+from jaxcde.estimators.adaptive import adaptive_kernel
+from jaxcde.estimators.ensemble import ensemble
+from jaxcde.estimators.full_bandwidth import full_bandwidth
+from jaxcde.estimators.stack import stack
+from jaxcde.estimators.trend import trend_kernel
 
 __all__ = [
-    "Band", "Kernel", "Model", "Modes", "Options", "Regions", "Report", "asymptotics", "rules", "simulate", "bootstrap", "cdf",
+    "Band", "Kernel", "Model", "Modes", "Options", "Regions", "Report", "adaptive_kernel", "ensemble", "full_bandwidth", "stack", "trend_kernel", "asymptotics", "rules", "simulate", "bootstrap", "cdf",
     "certainty_band", "copula_density", "double_kernel", "effective_size", "expect", "fit", "hdr", "kernel_density",
     "kernel_regression", "kernels", "local_parametric", "local_polynomial", "log_pdf", "loo_loss",
     "mean", "modes", "moment_density", "pdf", "periodic", "quantile", "quantile_copula", "sample",

@@ -10,10 +10,11 @@ import optax
 from jaxcde.engine.arrays import traced
 from jaxcde.engine.dispatch import on_hopper
 from jaxcde.estimators.density import kernel_density
-from jaxcde.estimators.quantile_copula import quantile_copula
+from jaxcde.estimators.ensemble import ensemble
 from jaxcde.model import Model
 from jaxcde.tune.losses import loo_loss
-from jaxcde.tune.selection import Loss, select
+from jaxcde.tune.search import Loss
+from jaxcde.tune.selection import select
 
 TRIAL_STEPS = 5  # Enough for a second start to show whether it leads somewhere better.
 TRIAL_PAIRS = 2e7  # Small samples have more minima, and can afford more steps.
@@ -28,12 +29,13 @@ def fit(
     optimizer: optax.GradientTransformation | None = None,
     loss: Loss = loo_loss,
     fixed: Collection[str] = (),
-    max_steps: int = 200,
+    max_steps: int | None = None,
+    batch: int | None = None,
     **options: Any,
 ) -> Any:
     """A model of y given x, tuned by leave-one-out likelihood. Without y, the density of x.
 
-    `estimator` is a constructor, `quantile_copula` by default, and takes the `options`. Given
+    `estimator` is a constructor, `ensemble` by default, and takes the `options`. Given
     `bandwidths` are where the search starts, unless `fixed` names them. The other keywords are
     those of `select`. It warns if the search fails, and it cannot be traced.
 
@@ -49,17 +51,17 @@ def fit(
     if y is None and estimator in (None, kernel_density):
         start = kernel_density(x, **options)
     else:
-        start = (estimator or quantile_copula)(x, y, **options)
+        start = (estimator or ensemble)(x, y, **options)
     if traced(start):
         raise ValueError("fit cannot be traced. Under jit or vmap, use a constructor and select.")
 
-    def search(model: Model, steps: int) -> Any:
-        return select(model, optimizer, loss=loss, fixed=fixed, max_steps=steps)
+    def search(model: Model, steps: int | None) -> Any:
+        return select(model, optimizer, loss=loss, fixed=fixed, max_steps=steps, batch=batch)
 
     model, report = search(start, max_steps)
     free = start.movable([fixed] if isinstance(fixed, str) else fixed)
-    trial_steps = min(max(TRIAL_STEPS, int(TRIAL_PAIRS / len(start.sample) ** 2)), max_steps)
-    for params in _restarts(start):
+    trial_steps = min(max(TRIAL_STEPS, int(TRIAL_PAIRS / len(start.sample) ** 2)), max_steps or 200)
+    for params in [] if batch else _restarts(start):
         params = jax.tree.map(lambda f, new, old: new if f else old, free, params, start.params)
         rival, trial = search(start.replace(params=params), trial_steps)
         # Narrow kernels have chance minima, so by default a rival must win by a clear margin.

@@ -1,14 +1,18 @@
 """The protocol that queries, selection and inference rely on. They know no estimator."""
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcde.data.block import TURN
 from jaxcde.data.sample import Sample
+from jaxcde.engine.arrays import traced
 from jaxcde.engine.pytree import Pytree
+from jaxcde.engine.tiles import map_items
 from jaxcde.laws.base import Law
 
 
@@ -21,6 +25,8 @@ class Model(Pytree):
 
     sample: Sample
     params: Any
+
+    learned = False  # Whether it has so many parameters that mini-batches tune it best.
 
     @property
     def bandwidths(self) -> Any:
@@ -49,10 +55,11 @@ class Model(Pytree):
             sample = sample.replace(valid=sample.valid & (multipliers >= 0).all())
         return self.replace(sample=sample)
 
-    def laws(self) -> Callable[..., Law]:
+    def laws(self, robust: bool = False) -> Callable[..., Law]:
         """Do the work that all queries share, and return the map from one x to its law.
 
-        That map takes other row shares as a second argument, to leave rows out.
+        With a second argument `row`, that map leaves the row out, and if `robust` its copies too.
+        With a third, `tied`, it resolves y no finer than that row was recorded.
         """
         raise NotImplementedError
 
@@ -75,9 +82,16 @@ class Model(Pytree):
         """The density of the covariates at x, and the share of the rows that lie near it."""
         raise NotImplementedError
 
-    def left_out(self, robust: bool) -> Array:
+    def left_out(self, robust: bool, rows: Array | None = None) -> Array:
         """Each row's log-density without that row; for a regression, its residuals."""
-        raise NotImplementedError
+        laws, x, y = self.laws(robust), self.sample.x.values, self.sample.y.values
+        rows = jnp.arange(len(x)) if rows is None else rows
+        return map_items(lambda row: laws(x[row], row, robust).log_density(y[row]), rows)
+
+    def lessons(self, rows: Array) -> tuple[Array, Array]:
+        """The robust `left_out`, and the scores that a search on mini-batches should raise."""
+        scores = self.left_out(True, rows)
+        return scores, scores
 
     def penalty(self) -> Array:
         """What the default loss adds to keep the parameters from a degenerate fit."""
@@ -102,3 +116,29 @@ class Model(Pytree):
     def restarts(self) -> list[Any]:
         """Other parameters from which a search may reach a better minimum."""
         return []
+
+    def relevance(self) -> Array:
+        """How much each covariate matters, on a scale where only ratios count."""
+        raise NotImplementedError
+
+    def details(self) -> list[str]:
+        """The lines of the printed summary, after its first."""
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<=.)([A-Z])", r"_\1", type(self).__name__).lower()
+
+    def __repr__(self) -> str:
+        sample = self.sample
+        if traced(self) or np.ndim(getattr(sample, "live", None)) != 1:
+            return f"<{self.name}, traced or batched>"
+        given = f" given {brief(sample.x.names('x'))}" if self.conditional else ""
+        responses = brief(sample.y.names("y" if self.conditional else "x"))
+        head = f"{self.name} of {responses}{given}, on {int(sample.live.sum()):,} rows"
+        return "\n  ".join([head, *self.details()])
+
+
+def brief(items: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more

@@ -11,7 +11,7 @@ from jax import Array
 from jaxcde.data import statistics
 from jaxcde.data.columns import Column
 from jaxcde.data.reading import label, read
-from jaxcde.engine.arrays import epsilon, namespace, real, traced
+from jaxcde.engine.arrays import epsilon, namespace, real, traced, within
 from jaxcde.engine.pytree import Pytree, static
 
 LARGE = 1e9  # Standardised values stop here, so that their squares stay finite.
@@ -154,8 +154,7 @@ class Block(Pytree):
 
     def restore(self, z: Array) -> Array:
         """Points back in the data's units, and not rounded out of the support."""
-        out, (low, high) = self.uncentre(self.offsets(z)), self.support
-        return jnp.where(out < low, low, jnp.where(out > high, high, out))
+        return within(self.uncentre(self.offsets(z)), *self.support)
 
     def check_precision(self, argument: str) -> None:
         if self.coarse:
@@ -163,6 +162,10 @@ class Block(Pytree):
                 f"{argument} is too far from zero, for its spread, for {real()} to hold the answer. "
                 'Subtract an offset from it, or enable x64: jax.config.update("jax_enable_x64", True).'
             )
+
+    def names(self, argument: str) -> list[str]:
+        unnamed = [argument] if self.width == 1 else [f"{argument}[{k}]" for k in range(self.width)]
+        return [u if c.name is None else str(c.name) for u, c in zip(unnamed, self.columns)]
 
     def label(self, argument: str, k: int) -> str:
         return label(argument, self.columns, k)

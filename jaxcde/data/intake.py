@@ -12,7 +12,7 @@ from jaxcde.data.block import Block
 from jaxcde.data.columns import Column, Periodic, as_numbers, describe, is_missing
 from jaxcde.data.reading import Table, label, read, row_labels
 from jaxcde.data.sample import Sample
-from jaxcde.engine.arrays import namespace, real, traced
+from jaxcde.engine.arrays import namespace, real, traced, within
 from jaxcde.engine.problem import Labels
 
 MAX_COLUMNS = 10_000
@@ -221,8 +221,7 @@ def _block(side: Side, table: Any, shares: Any, checks: list[Any]) -> Block:
             "holds {count} value(s) outside `support`, which for a beta kernel is (0, 1) unless "
             "given. Widen it or drop those rows.",
         )
-        xp = namespace(matrix, support)
-        matrix = xp.where(matrix < support[0], support[0], xp.where(matrix > support[1], support[1], matrix))
+        matrix = within(matrix, *support)
     block = Block.of(matrix, columns, shares, support)
     sound = namespace(block).isfinite(block.origin + block.scale) & (block.scale > 0)
     require_none(~sound[None], f"is out of the range of {real()}. Rescale it, or enable x64.")

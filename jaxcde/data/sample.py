@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.data.block import Block
+from jaxcde.engine.arrays import namespace
 from jaxcde.engine.problem import Labels
 from jaxcde.engine.pytree import Pytree
 
@@ -30,6 +31,11 @@ class Sample(Pytree):
             return jnp.full(len(self), 1 / len(self))
         return self.weights / self.weights.sum()
 
+    def ranking(self) -> Array:
+        """The live rows by y and then the others: an order that the given one does not affect."""
+        xp = namespace(self)
+        return xp.lexsort((self.x.values.sum(1), *self.y.values.T[::-1], ~self.live))
+
     def reweighted(self, multipliers: Array) -> Self:
         weights = multipliers if self.weights is None else self.weights * multipliers
         return self.replace(weights=weights)
@@ -41,9 +47,11 @@ class Sample(Pytree):
             return [*labels, self.groups]
         return labels or [Labels(jnp.arange(len(self)))]
 
-    def without(self, row: Array, robust: bool) -> Array:
+    def without(self, row: Array | None, robust: bool) -> Array:
         """The shares of the rows that remain when `row` is left out."""
         shares = self.shares
+        if row is None:
+            return shares
         for labels in self.labels(robust):
             shares = jnp.where(labels.apart(labels.values[row], labels.values), shares, 0)
         return shares / shares.sum()

@@ -54,6 +54,16 @@ def fences(column: Any, live: Any) -> Any:
     return namespace(low).stack([low - 3 * (high - low), middle, high + 3 * (high - low)])
 
 
+def landmarks(column: Any, live: Any, levels: Any) -> Any:
+    """Quantiles of the distinct values."""
+    xp = namespace(column, live, levels)
+    ordered, fresh = _runs(column, live)
+    rank = xp.cumsum(fresh)
+    place = levels * (rank[-1] - 1)
+    low, high = (ordered[xp.searchsorted(rank, end(place) + 1)] for end in (xp.floor, xp.ceil))
+    return low + place % 1 * (high - low)
+
+
 class Ties(NamedTuple):
     """How finely a column is recorded, in its own units and in those of its ranks."""
 

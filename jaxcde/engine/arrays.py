@@ -25,6 +25,12 @@ def epsilon() -> float:
     return float(np.finfo(real()).eps)
 
 
+def within(values: Any, low: Any, high: Any) -> Any:
+    """Like `clip`, but a value on a bound keeps its whole derivative."""
+    xp = namespace(values, low, high)
+    return xp.where(values < low, low, xp.where(values > high, high, values))
+
+
 def to_device(tree: Any) -> Any:
     """Cast on the host first, since a cast on the device is compiled."""
 

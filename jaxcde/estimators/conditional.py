@@ -69,20 +69,22 @@ class Conditional(Smoother):
         envelope = self.envelope().formula()
         return lambda *where: Positive(formula(*where), envelope(*where))
 
-    def laws(self) -> Callable[..., Law]:
+    def laws(self, robust: bool = False) -> Callable[..., Law]:
         positive, clipped = self._positive(), clipping.applies(self)
-        window = self.window(self.response_key)
+        window, all_floors = self.window(self.response_key), self.floors(robust)
 
-        def law(x: Array, shares: Array | None = None) -> Law:
-            shares = self.sample.shares if shares is None else shares
-            out = positive(x, shares, {})
+        def law(x: Array, row: Array | None = None, tied: bool = False) -> Law:
+            shares = self.sample.without(row, robust)
+            floors = {key: values[row] for key, values in all_floors.items()} if tied else {}
+            out = positive(x, shares, floors)
             if self.signed and self.proper:
                 assert isinstance(out, Positive)
                 out = Normalised(out)
             if not clipped:
                 return out
             weights = Term(0.0, shares).shares(window.mass())
-            marginal = Mixture(weights, window, self.domain(window), False)
+            scored = window.widened(floors.get(self.response_key))
+            marginal = Mixture(weights, scored, self.domain(window), False)
             return Clipped(out, marginal, *clipping.at(self, x, shares))
 
         return law
@@ -120,7 +122,9 @@ class Conditional(Smoother):
         by_rank = jnp.interp(jnp.arange(len(x)) * 1.0, ranks * 1.0, map_items(log_mass, order[ranks]))
         return jnp.zeros(len(x)).at[order].set(by_rank)
 
-    def left_out(self, robust: bool) -> Array:
+    def left_out(self, robust: bool, rows: Array | None = None) -> Array:
+        if rows is not None:
+            return super().left_out(robust, rows)
         scores = self.formula_left_out(robust)
         if self.signed and self.proper:
             scores -= self._log_mass_left_out(robust)

@@ -44,7 +44,7 @@ class Options(TypedDict, total=False):
         engine: "auto", "xla" or "mosaic".
     """
 
-    bandwidths: Mapping[str, Any] | None
+    bandwidths: Any
     kernel: str | kernels.Kernel
     y_kernel: str | kernels.Kernel | None
     weights: Any
@@ -71,7 +71,8 @@ def check_names(options: Mapping[str, Any], without: Sequence[str] = ()) -> None
     allowed = [name for name in Options.__annotations__ if name not in without]
     for name, value in options.items():
         if name not in allowed and (value is not None or name not in without):
-            raise ValueError(f"{name} is not an option of this estimator. These are: {allowed}.")
+            cure = "Pass `fit` another estimator, or one of" if name in without else "Pass one of"
+            raise ValueError(f"{name} is not an option of this estimator. {cure} {allowed}.")
 
 
 def read_settings(options: Options, kernel: str = "gaussian") -> Settings:

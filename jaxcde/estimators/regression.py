@@ -33,7 +33,7 @@ class KernelRegression(Smoother):
     def axes(self) -> dict[str, Axis]:
         return {"x": self.x_axis(self.settings.kernel, self.rule())}
 
-    def laws(self) -> NoReturn:
+    def laws(self, robust: bool = False) -> NoReturn:
         raise ValueError(
             "model is a regression, which has only a mean. For a distribution, fit a conditional "
             "density such as double_kernel."
@@ -57,9 +57,9 @@ class KernelRegression(Smoother):
 
         return mean
 
-    def left_out(self, robust: bool) -> Array:
+    def left_out(self, robust: bool, rows: Array | None = None) -> Array:
         sample, fit = self.sample, LocalFit(self.sample, self.window("x"), self.degree)
-        rows = jnp.arange(len(sample))
+        few, rows = rows is not None, jnp.arange(len(sample)) if rows is None else rows
         # An outlier would spoil its neighbours' residuals as well as its own.
         y = jnp.clip(sample.y.values, *sample.y.fences) if robust else sample.y.values
 
@@ -67,7 +67,7 @@ class KernelRegression(Smoother):
             weights = fit.weights(sample.x.values[row], sample.without(row, robust))
             return weighted_sum(weights.value(), y)
 
-        if fit.size * y.shape[1] > ONE_PASS_TERMS:
+        if few or fit.size * y.shape[1] > ONE_PASS_TERMS:
             fitted = map_items(refit, rows)
         else:
             fits = fit.left_out(
@@ -80,8 +80,9 @@ class KernelRegression(Smoother):
             fitted = jnp.stack([intercept.factor for intercept, _ in fits], 1)
         if clipping.applies(self):
             overall = map_items(lambda row: weighted_sum(sample.without(row, robust), y), rows)
-            fitted = self._clipped(fitted, overall, *clipping.left_out(self, robust))
-        return y - fitted
+            swap, share = clipping.left_out(self, robust)
+            fitted = self._clipped(fitted, overall, swap[rows], (share + 0.0 * swap)[rows])
+        return y[rows] - fitted
 
 
 def _apply(psi: Callable[[Array], Array], y: Any) -> Array:

@@ -19,7 +19,7 @@ from jaxcde.kernels import NAMED, Beta, HigherOrder, Kernel, Symmetric
 from jaxcde.kernels.boundary import Reflected, Wrapped
 from jaxcde.kernels.categories import Ordered, Unordered
 from jaxcde.kernels.product import Window, by_column
-from jaxcde.model import Model
+from jaxcde.model import Model, brief
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,8 +116,11 @@ class Smoother(Model):
         return self.window("x")
 
     @property
+    def bandwidths(self) -> dict[str, Any]:
+        return self._in_units()
+
     @jax.jit
-    def bandwidths(self) -> dict[str, Array]:
+    def _in_units(self) -> dict[str, Array]:
         out = {}
         for key, axis in self.axes().items():
             params = (self.params | self.held)[key]
@@ -132,25 +135,43 @@ class Smoother(Model):
         centre = dataclasses.replace(window, data=x[None]).near(x)
         return total.times(window.norm(x)).value(), total.value() / centre.value().sum()
 
+    def _tuned(self) -> dict[str, Axis]:
+        return {key: axis for key, axis in self.axes().items() if key in self.params}
+
     def penalty(self) -> Array:
-        axes = self.axes()
-        short = [axes[key].param(axes[key].finest) - p for key, p in self.params.items()]
+        short = [axis.param(axis.finest) - self.params[key] for key, axis in self._tuned().items()]
         return 10 * (jnp.maximum(jnp.concatenate(short), 0) ** 2).sum()
 
     def limits(self) -> tuple[Any, Any]:
-        limits = {key: self.axes()[key].limits for key in self.params}
+        limits = {key: axis.limits for key, axis in self._tuned().items()}
         return {k: v[0] for k, v in limits.items()}, {k: v[1] for k, v in limits.items()}
 
     def collapsed(self) -> Array:
-        axes, (low, _) = self.axes(), self.limits()
-        smooth = {key: np.array([not c.levels for c in axes[key].block.columns]) for key in low}
-        return jnp.concatenate([smooth[k] & (self.params[k] < low[k] + 1e-3) for k in low]).any()
+        flags = [
+            (self.params[key] < axis.limits[0] + 1e-3) & np.array([not c.levels for c in axis.block.columns])
+            for key, axis in self._tuned().items()
+        ]
+        return jnp.concatenate(flags).any()
 
     def movable(self, fixed: Collection[str]) -> Any:
         keys = [*self.params, *self.held]
         if unknown := [key for key in fixed if key not in keys]:
             raise ValueError(f"fixed names {unknown}, but this model's bandwidths are {keys}.")
-        return {key: key not in fixed for key in self.params}
+        return {
+            key: jax.tree.map(lambda _, key=key: key not in fixed, params)
+            for key, params in self.params.items()
+        }
+
+    def relevance(self) -> Array:
+        axis, params = self.axes()["x"], self.params["x"]
+        levels = np.array([bool(column.levels) for column in axis.block.columns])
+        return jnp.where(levels, jax.nn.softplus(-params) ** 0.5, jnp.exp(axis.param(1.0) - params))
+
+    def details(self) -> list[str]:
+        return [
+            f"bandwidth {key}: " + brief([f"{h:.3g}" for h in np.atleast_1d(self.bandwidths[key])])
+            for key in self.axes()
+        ]
 
     def with_kernels(self, change: Any) -> Self:
         settings = self.settings

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
-from jaxcde.engine.arrays import epsilon
+from jaxcde.engine.arrays import epsilon, within
 from jaxcde.engine.term import CAP, Term, add, multiply
 from jaxcde.kernels.base import Kernel, legendre
 from jaxcde.kernels.symmetric import Symmetric
@@ -35,8 +35,7 @@ class Truncated(Kernel):
         return self.base.query(self.inside(point), h)
 
     def inside(self, point: Any) -> Array:
-        # Unlike `clip`, this keeps the whole derivative on a bound.
-        return jnp.where(point < self.low, self.low, jnp.where(point > self.high, self.high, point))
+        return within(point, self.low, self.high)
 
     def pair(self, query: Any, row: Any) -> Term:
         return self.base.pair(query, row)

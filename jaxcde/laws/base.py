@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcde.engine.roots import invert
 from jaxcde.engine.term import safe_log
 from jaxcde.engine.tiles import map_items, map_tiles
 from jaxcde.laws.domains import Domain
@@ -50,6 +51,21 @@ class Law:
 
     def quantile(self, levels: Array) -> Array:
         return self.tabulate(self.height, lambda table: table.quantile(levels))
+
+    def guess(self, levels: Array) -> Array:
+        """Rough quantiles, from which to search for exact ones."""
+        return self.quantile(levels)
+
+    def invert_cdf(self, levels: Array) -> Array:
+        """Quantiles from a cheap `cdf`, searched on a scale where far roots are few steps away."""
+        rough = jax.lax.stop_gradient(self.guess(jnp.concatenate([jnp.array([0.4, 0.6]), levels])))
+        rough = jnp.arcsinh(rough)
+
+        def solve(item: tuple[Array, Array]) -> Array:
+            unit = (rough[1] - rough[0]) / 4
+            return invert(lambda s: self.cdf(jnp.sinh(s)), *item, -21.0, 21.0, unit)
+
+        return jnp.sinh(map_tiles(solve, (levels, rough[2:]), self.chunk))
 
     def draw(self, uniforms: Array) -> Array:
         """Points (k, q) that follow the law, from as many independent uniforms."""

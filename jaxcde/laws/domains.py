@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcde.engine.arrays import within
 from jaxcde.engine.tiles import batch_max
 from jaxcde.kernels.beta import Beta, arc
 from jaxcde.kernels.boundary import NormalScores, Wrapped
@@ -44,8 +45,8 @@ class Domain:
     def table(self, density: Density, size: int) -> Table:
         s, step = self.grid(size), (self.stop - self.start) / (size - 1)
         return Table(
-            density(self.point(s)) * self.slope(s),
-            step,
+            density(self.point(s)),
+            step * self.slope(s),
             lambda node: self.point(self.start + node * step),
             lambda point: (self.position(point) - self.start) / step,
             self.periodic,
@@ -76,11 +77,10 @@ class Line(Domain):
 
     def point(self, s: Array) -> Array:
         row = self._nearest(self.places, s)
-        point = self.rows[row] + (s - self.places[row])
-        return jnp.where(point < self.low, self.low, jnp.where(point > self.high, self.high, point))
+        return within(self.rows[row] + (s - self.places[row]), self.low, self.high)
 
     def position(self, point: Array) -> Array:
-        point = jnp.where(point < self.low, self.low, jnp.where(point > self.high, self.high, point))
+        point = within(point, self.low, self.high)
         row = self._nearest(self.rows, point)
         return self.places[row] + jnp.clip(point - self.rows[row], -self.reach, self.reach)
 
@@ -118,6 +118,23 @@ class Arc(Domain):
         return self.span * jnp.abs(jnp.sin(2 * s))
 
 
+class Stretched(Domain):
+    """[low, high], with nodes that spread out in proportion beyond `scale` from the centre."""
+
+    def __init__(self, centre: Any, scale: Any, width: Any, low: Any, high: Any) -> None:
+        self.centre, self.scale, self.width, self.low, self.high = centre, scale, width, low, high
+        self.start, self.stop = self.position(low), self.position(high)
+
+    def point(self, s: Array) -> Array:
+        return within(self.centre + self.scale * jnp.sinh(s), self.low, self.high)
+
+    def position(self, point: Array) -> Array:
+        return jnp.arcsinh((within(point, self.low, self.high) - self.centre) / self.scale)
+
+    def slope(self, s: Array) -> Any:
+        return self.scale * jnp.cosh(s)
+
+
 @dataclasses.dataclass
 class Levels(Domain):
     count: int
@@ -128,6 +145,26 @@ class Levels(Domain):
 
     def tabulate(self, density: Density, use: Callable[[Table], Any]) -> Any:
         return use(self.table(density, self.count))
+
+
+def union(domains: Sequence[Any]) -> Domain | None:
+    """A domain for a sum of densities on one column's `domains`."""
+    first = domains[0]
+    if first is None or isinstance(first, Levels):
+        return first
+
+    def least(values: Any) -> Array:
+        return jnp.stack(list(values)).min()
+
+    low, high = least(d.point(d.start) for d in domains), -least(-d.point(d.stop) for d in domains)
+    if all(isinstance(d, Line) for d in domains):
+        reach = -least(-d.reach for d in domains)
+        return Line(first.rows, reach, least(d.width for d in domains), first.low, first.high)
+    if all(isinstance(d, Stretched) for d in domains):
+        spans = (jnp.hypot(first.scale, d.centre - first.centre) for d in domains)
+        width = least(d.width * jnp.minimum(d.scale / span, 1) for d, span in zip(domains, spans))
+        return Stretched(first.centre, first.scale, width, low, high)
+    return Interval(low, high, least(d.width * d.slope(0.0) for d in domains), first.periodic)
 
 
 def domain_of(window: Window, live: Array, finest: Any = jnp.inf) -> Domain:

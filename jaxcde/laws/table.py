@@ -21,7 +21,8 @@ def first_few(flags: Array, size: int) -> tuple[Array, Array]:
 class Table:
     """Between two nodes the density is a parabola, curved as its neighbours suggest.
 
-    `point` maps a position, counted in nodes, to the line, and `position` maps back.
+    `point` maps a position, counted in nodes, to the line, and `position` maps back. `step` is the
+    slope of that map at each node.
     """
 
     def __init__(
@@ -32,16 +33,17 @@ class Table:
         position: Callable[[Array], Array],
         periodic: bool = False,
     ) -> None:
-        self.values, self.step, self.periodic = values, step, periodic
+        self.values, self.masses, self.periodic = values, values * step, periodic
         self.point, self.position = point, position
         self.left, self.right = values[:-1], values[1:]
-        second = jnp.pad(jnp.diff(values, 2), 1, "edge")
+        second = jnp.pad(jnp.diff(self.masses, 2), 1, "edge")
         # The cap keeps a parabola from dipping under zero between two nodes that do not.
-        self.bend = jnp.minimum((second[:-1] + second[1:]) / 4, abs(self.left) + abs(self.right))
+        cap = abs(self.masses[:-1]) + abs(self.masses[1:])
+        self.bend = jnp.minimum((second[:-1] + second[1:]) / 4, cap)
 
     def _area(self, t: Any, cell: Any = slice(None)) -> Array:
         """The integral over the first share `t` of a cell."""
-        left, rise, bend = self.left[cell], (self.right - self.left)[cell], self.bend[cell]
+        left, rise, bend = self.masses[:-1][cell], jnp.diff(self.masses)[cell], self.bend[cell]
         return t * (left + t * ((rise - bend) / 2 + t * bend / 3))
 
     def _running(self) -> tuple[Array, Callable[[Array], Array]]:
@@ -54,10 +56,10 @@ class Table:
         return before, area_to
 
     def total(self) -> Array:
-        return self._area(1.0).sum() * self.step
+        return self._area(1.0).sum()
 
     def integral(self, points: Array) -> Array:
-        return self._running()[1](self.position(points)) * self.step
+        return self._running()[1](self.position(points))
 
     def quantile(self, levels: Array) -> Array:
         before, area_to = self._running()
@@ -69,7 +71,7 @@ class Table:
         """Nodes and their masses, by the trapezoid rule with Gregory's end corrections."""
         rule = np.ones(len(self.values))
         rule[:3] = rule[:-4:-1] = 3 / 8, 7 / 6, 23 / 24
-        return self.point(jnp.arange(len(rule)) * 1.0), rule * self.values * self.step
+        return self.point(jnp.arange(len(rule)) * 1.0), rule * self.masses
 
     def _around(self) -> tuple[Array, Array]:
         """Each node's neighbours. Beyond an end there is nothing, or the other end."""

@@ -11,6 +11,8 @@ from jax import Array
 
 from jaxcde.ask.points import check_model
 from jaxcde.data.block import TURN, Block
+from jaxcde.data.reading import as_array
+from jaxcde.engine.arrays import traced
 from jaxcde.engine.tiles import map_items
 from jaxcde.model import Model
 
@@ -18,7 +20,12 @@ REMOTE = 30.0  # Standard deviations of x beyond which a row has no neighbours t
 
 
 def loo_loss(
-    params: Any, model: Model, *, criterion: str = "likelihood", robust: bool = True
+    params: Any,
+    model: Model,
+    *,
+    criterion: str = "likelihood",
+    robust: bool = True,
+    rows: Any = None,
 ) -> Array:
     """The mean leave-one-out negative log-likelihood of `model` at `params`, in y's units.
 
@@ -27,7 +34,8 @@ def loo_loss(
 
     With `robust`, no single row, tie or copy can drive it: copies are left out together, a tie is
     scored no finer than it was recorded, and a thin, heavy tail bounds what an outlier costs.
-    `robust=False` is the plain criterion of R's np.
+    `robust=False` is the plain criterion of R's np. `rows` scores only the rows at those positions,
+    each against all the data, for training on mini-batches.
 
     >>> import jaxcde as cde
     >>> model = cde.double_kernel([0, 1, 2, 3], [0, 2, 1, 3])
@@ -37,33 +45,48 @@ def loo_loss(
         raise ValueError(f"criterion={criterion!r} is unknown. Pass 'likelihood' or 'least_squares'.")
     if jax.tree.structure(params) != jax.tree.structure(check_model(model).params):
         raise ValueError("params must be laid out as model.params is. It is not `bandwidths`.")
-    return _loss(model.replace(params=params), criterion, bool(robust))
+    if rows is not None:
+        rows = as_array(rows, "rows")
+        fits = traced(rows) or (rows.size and 0 <= rows.min() <= rows.max() < len(model.sample))
+        if rows.ndim != 1 or rows.dtype.kind not in "iu" or not fits:
+            raise ValueError(f"rows must be a vector of positions below {len(model.sample)}.")
+    return _loss(model.replace(params=params), rows, criterion, bool(robust))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _loss(model: Model, criterion: str, robust: bool) -> Array:
-    sample, block = model.sample, model.sample.y
-    left_out, penalty = model.left_out(robust), model.penalty() if robust else 0.0
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _loss(model: Model, rows: Array | None, criterion: str, robust: bool) -> Array:
+    chosen = jnp.arange(len(model.sample)) if rows is None else rows
+    losses = row_losses(model, model.left_out(robust, rows), chosen, criterion, robust)
+    return average(losses, row_shares(model, robust)[chosen], model)
+
+
+def row_losses(model: Model, left_out: Array, rows: Array, criterion: str, robust: bool) -> Array:
+    block, penalty = model.sample.y, model.penalty() if robust else 0.0
     if model.regression:
-        losses = ((left_out**2 + penalty) * block.scale**2).sum(1)
-    elif criterion == "likelihood":
-        losses = penalty + block.log_scale - (with_heavy_tail(left_out, model) if robust else left_out)
-    else:
-        losses = _roughness(model, robust) - 2 * jnp.exp(left_out) + penalty
-        losses *= jnp.exp(-block.log_scale)
-    shares = sample.shares
-    if robust:
-        smooth = np.array([column.continuous for column in sample.x.columns], bool)
-        shares *= ~(smooth & (abs(sample.x.values) > REMOTE)).any(1)
+        return ((left_out**2 + penalty) * block.scale**2).sum(1)
+    if criterion == "least_squares":
+        losses = _roughness(model, rows, robust) - 2 * jnp.exp(left_out) + penalty
+        return losses * jnp.exp(-block.log_scale)
+    return penalty + block.log_scale - (with_heavy_tail(left_out, model, rows) if robust else left_out)
+
+
+def row_shares(model: Model, robust: bool) -> Array:
+    x = model.sample.x
+    smooth = np.array([column.continuous and robust for column in x.columns], bool)
+    return model.sample.shares * ~(smooth & (abs(x.values) > REMOTE)).any(1)
+
+
+def average(losses: Array, shares: Array, model: Model) -> Array:
     # A row without weight may have no finite loss, but its weight still has a derivative.
     losses = jnp.where((shares == 0) & ~jnp.isfinite(losses), 0, losses)
-    return (shares * losses).sum() / shares.sum() * jnp.where(sample.valid, 1, jnp.nan)
+    total = jnp.where(shares.sum() == 0, 1, shares.sum())
+    return (shares * losses).sum() / total * jnp.where(model.sample.valid, 1, jnp.nan)
 
 
-def with_heavy_tail(log_density: Array, model: Model) -> Array:
+def with_heavy_tail(log_density: Array, model: Model, rows: Array) -> Array:
     """Mix in as much of a Cauchy density as a fraction of one row weighs."""
     share = 0.5 / model.sample.size
-    tail = jnp.log(share) + _log_cauchy(model.sample.y)
+    tail = jnp.log(share) + _log_cauchy(model.sample.y)[rows]
     return jnp.logaddexp(jnp.log1p(-share) + jnp.maximum(log_density, -1e30), tail)
 
 
@@ -73,13 +96,9 @@ def _log_cauchy(block: Block) -> Array:
     return -jnp.where(smooth, jnp.log1p(block.values**2) + math.log(math.pi), np.log(flat)).sum(1)
 
 
-def _roughness(model: Model, robust: bool) -> Array:
+def _roughness(model: Model, rows: Array, robust: bool) -> Array:
     """∫f² for each left-out law. A plain density has the one term, as is usual."""
-    sample, laws = model.sample, model.laws()
+    x, laws = model.sample.x.values, model.laws(robust)
     if not model.conditional:
-        return laws(sample.x.values[0]).roughness()
-
-    def one(row: Array) -> Array:
-        return laws(sample.x.values[row], sample.without(row, robust)).roughness()
-
-    return map_items(one, jnp.arange(len(sample)))
+        return laws(x[0]).roughness()
+    return map_items(lambda row: laws(x[row], row).roughness(), rows)

@@ -1,7 +1,7 @@
 """The search for bandwidths, all of it on the device."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -10,23 +10,15 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxcde.ask.points import check_model
+from jaxcde.ask.points import check_count, check_model
 from jaxcde.engine.arrays import epsilon
 from jaxcde.model import Model
 from jaxcde.tune.descent import descent
 from jaxcde.tune.losses import loo_loss
+from jaxcde.tune.search import Loss, Report, flatten
+from jaxcde.tune.training import BATCH, STEPS, train
 
 M = TypeVar("M", bound=Model)
-Loss = Callable[[Any, Any], Array]
-
-
-class Report(NamedTuple):
-    """How a search ended."""
-
-    loss: Array  # At the returned parameters, the best that it saw.
-    steps: Array
-    converged: Array
-    at_bound: Array  # Whether a bandwidth collapsed to the smallest that the arithmetic allows.
 
 
 class _Search(NamedTuple):
@@ -47,13 +39,17 @@ def select(
     *,
     loss: Loss = loo_loss,
     fixed: Collection[str] = (),
-    max_steps: Any = 200,
+    max_steps: Any = None,
+    batch: int | None = None,
 ) -> tuple[M, Report]:
     """Minimise `loss(params, model)` from the model's own parameters.
 
-    `optimizer` is any of optax's, by default L-BFGS. `fixed` names bandwidths to hold. The search
-    runs under `jit` and `vmap`, and no gradient flows through it. To compile it only once, pass
-    the same `optimizer` and `loss` objects each time.
+    `optimizer` is any of optax's, by default L-BFGS for at most 200 steps. `fixed` names bandwidths
+    to hold. The search runs under `jit` and `vmap`, and no gradient flows through it. To compile
+    it only once, pass the same `optimizer` and `loss` objects each time.
+
+    With `batch`, each step scores only so many left-out rows, and the default is 120 steps of
+    Adam. That is how `ensemble` and its members are tuned, unless you pass a `loss` of your own.
 
     >>> import jaxcde as cde
     >>> model, report = cde.select(cde.double_kernel([0, 1, 2, 3, 4], [0, 2, 1, 3, 5]))
@@ -63,7 +59,14 @@ def select(
     fixed = (fixed,) if isinstance(fixed, str) else tuple(fixed)
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError("optimizer must be one of optax's, such as optax.adam(0.05).")
-    params, report = _select(check_model(model), max_steps, optimizer, loss, fixed)
+    if batch is None and check_model(model).learned and loss is loo_loss:
+        batch = BATCH
+    if batch is None:
+        steps = 200 if max_steps is None else max_steps
+        params, report = _select(check_model(model), steps, optimizer, loss, fixed)
+    else:
+        steps, batch = STEPS if max_steps is None else max_steps, check_count(batch, "batch")
+        params, report = train(check_model(model), steps, optimizer, loss, fixed, batch)
     return model.replace(params=params), report
 
 
@@ -73,9 +76,7 @@ def _select(
 ) -> tuple[Any, Report]:
     model = lax.stop_gradient(model)
     smooth = model.stand_in()
-    start, unravel = ravel_pytree(model.params)
-    free = ravel_pytree(jax.tree.map(jnp.full_like, model.params, model.movable(fixed)))[0] > 0
-    low, high = (jnp.where(free, ravel_pytree(end)[0], start) for end in model.limits())
+    start, unravel, free, low, high = flatten(model, fixed)
     own = optimizer is None
     # The user's optimiser sees the parameters as a pytree, in case it treats leaves apart.
     view: Any = (lambda vector: vector) if own else unravel
