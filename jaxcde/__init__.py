@@ -2,7 +2,7 @@
 
 from jaxcde import asymptotics, kernels, rules, simulate
 from jaxcde.ask.density import cdf, log_pdf, pdf
-from jaxcde.ask.moments import effective_size, expect, mean, moment_density, variance
+from jaxcde.ask.moments import effective_size, expect, mean, moment_density, slope, variance
 from jaxcde.ask.shape import Modes, Regions, hdr, modes, quantile, sample
 from jaxcde.data.columns import periodic
 from jaxcde.estimators.copula_density import copula_density
@@ -15,7 +15,10 @@ from jaxcde.estimators.quantile_copula import quantile_copula
 from jaxcde.estimators.regression import kernel_regression
 from jaxcde.fitting import fit
 from jaxcde.infer.bootstrap import bootstrap
-from jaxcde.infer.certainty import Band, certainty_band
+from jaxcde.infer.certainty import certainty_band
+from jaxcde.infer.confidence import confidence_band
+from jaxcde.infer.curves import Band
+from jaxcde.infer.hypotheses import Verdict, covariate_test, group_test, independence_test
 from jaxcde.kernels import Kernel
 from jaxcde.model import Model
 from jaxcde.tune.losses import loo_loss
@@ -28,7 +31,7 @@ from jaxcde.estimators.stack import stack
 from jaxcde.estimators.trend import trend_kernel
 
 __all__ = [
-    "Band", "Kernel", "Model", "Modes", "Options", "Regions", "Report", "adaptive_kernel", "ensemble", "full_bandwidth", "stack", "trend_kernel", "asymptotics", "rules", "simulate", "bootstrap", "cdf",
+    "Band", "Kernel", "Model", "Modes", "Options", "Regions", "Report", "Verdict", "confidence_band", "covariate_test", "group_test", "independence_test", "slope", "adaptive_kernel", "ensemble", "full_bandwidth", "stack", "trend_kernel", "asymptotics", "rules", "simulate", "bootstrap", "cdf",
     "certainty_band", "copula_density", "double_kernel", "effective_size", "expect", "fit", "hdr", "kernel_density",
     "kernel_regression", "kernels", "local_parametric", "local_polynomial", "log_pdf", "loo_loss",
     "mean", "modes", "moment_density", "pdf", "periodic", "quantile", "quantile_copula", "sample",

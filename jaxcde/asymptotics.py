@@ -23,7 +23,7 @@ from jaxcde.estimators.conditional import Conditional
 from jaxcde.estimators.local_parametric import LocalParametric
 from jaxcde.estimators.quantile_copula import QuantileCopula
 from jaxcde.estimators.smoother import Smoother
-from jaxcde.infer.certainty import Band
+from jaxcde.infer.curves import Band
 from jaxcde.kernels import Symmetric
 from jaxcde.kernels.base import legendre
 from jaxcde.laws.base import weighted_sum
@@ -58,7 +58,8 @@ def variance(model: Conditional, x: Any, y: Any, truth: Any = None) -> Array:
 def normal_interval(model: Conditional, x: Any, y: Any, level: Any = 0.95) -> Band:
     """Pointwise intervals from the normal limit, cut at zero.
 
-    They are for the estimator's own mean. At the best bandwidths its bias is as large as their width.
+    They are for the estimator's own mean. At the best bandwidths its bias is as large as their width:
+    for the true density, use `confidence_band`.
     """
     level = read_levels(level, "level", closed=False)
     width = ndtri((1 + level) / 2) * jnp.sqrt(variance(model, x, y))

@@ -84,9 +84,13 @@ class Model(Pytree):
 
     def left_out(self, robust: bool, rows: Array | None = None) -> Array:
         """Each row's log-density without that row; for a regression, its residuals."""
-        laws, x, y = self.laws(robust), self.sample.x.values, self.sample.y.values
+        laws, x, y = self.laws(robust), self.sample.x.values, self.scored(robust)
         rows = jnp.arange(len(x)) if rows is None else rows
         return map_items(lambda row: laws(x[row], row, robust).log_density(y[row]), rows)
+
+    def scored(self, robust: bool) -> Array:
+        """The responses at which left-out laws are scored."""
+        return self.sample.y.values
 
     def lessons(self, rows: Array) -> tuple[Array, Array]:
         """The robust `left_out`, and the scores that a search on mini-batches should raise."""
@@ -109,6 +113,11 @@ class Model(Pytree):
         """For each leaf of `params`, whether it is free when these bandwidths are held."""
         raise NotImplementedError
 
+    @property
+    def plain(self) -> bool:
+        """Whether `params` are the widths of a plain kernel estimator, as a band's pilot needs."""
+        return False
+
     def stand_in(self) -> Self:
         """A model with the same parameters whose loss is smooth enough to search on."""
         return self
@@ -116,10 +125,6 @@ class Model(Pytree):
     def restarts(self) -> list[Any]:
         """Other parameters from which a search may reach a better minimum."""
         return []
-
-    def relevance(self) -> Array:
-        """How much each covariate matters, on a scale where only ratios count."""
-        raise NotImplementedError
 
     def details(self) -> list[str]:
         """The lines of the printed summary, after its first."""

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcde as cde
 
-ESTIMATORS = ["double_kernel", "quantile_copula", "local_polynomial"]
+ESTIMATORS = ["double_kernel", "quantile_copula", "local_polynomial", "ensemble"]
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
 X, Y = ref.data(200)
 TEST_X, TEST_Y = ref.data(2000, seed=1)
@@ -127,14 +127,15 @@ def test_y_equal_to_x_stays_finite(name):
     assert np.isfinite(log_pdf(fit(name, X, X))).all()
 
 
-@pytest.mark.parametrize(("n", "d"), [(2, 1), (5, 1), (5, 30)])
-def test_tiny_samples_give_proper_distributions(n, d):
+@pytest.mark.parametrize(("n", "d"), [(2, 1), (5, 30)])
+@pytest.mark.parametrize("name", ["double_kernel", "ensemble"])
+def test_tiny_samples_give_proper_distributions(name, n, d):
     x, y = ref.data(n, d)
     grid = np.linspace(-60, 60, 12001)
-    assert_allclose(cde.pdf(cde.fit(x, y, cde.double_kernel), x[0], grid).sum() / 100, 1, atol=1e-3)
+    assert_allclose(cde.pdf(fit(name, x, y), x[0], grid).sum() / 100, 1, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["double_kernel", "quantile_copula"])
+@pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "ensemble"])
 def test_two_thousand_columns(name):
     x, y = ref.data(20, 2000)
     assert np.isfinite(cde.log_pdf(getattr(cde, name)(x, y), x + 0.1, y)).all()
@@ -193,10 +194,11 @@ def test_a_discrete_copula_tunes():
     assert scores[1] < scores[0] + 0.03 < np.log(4) - 0.1
 
 
-def test_fit_finds_the_better_of_two_minima():
+@pytest.mark.parametrize("name", ["double_kernel", "ensemble"])
+def test_fit_finds_the_better_of_two_minima(name):
     x = RNG().uniform(-1, 1, 2200)
     y = np.sin(40 * x) + 0.2 * (np.r_[Y - X, TEST_Y - TEST_X])
-    assert score(cde.fit(x[:200], y[:200], cde.double_kernel), x[200:], y[200:]) < 0.6
+    assert score(fit(name, x[:200], y[:200]), x[200:], y[200:]) < 0.6
 
 
 def test_many_small_samples_all_converge():

@@ -21,6 +21,7 @@ ESTIMATORS = {
     "bounded": lambda x, y, **o: cde.double_kernel(x, y, kernel="triweight", support=(-4, 4), **o),
     "regression": lambda x, y, **o: cde.kernel_regression(x, y, degree=1, **o),
     "local_polynomial": cde.local_polynomial,
+    "ensemble": cde.ensemble,
     "local_parametric": lambda x, y, **o: cde.local_parametric(x, y, form="raw", bandwidths={"x": 2, "y": 1}, **o),
 }
 
@@ -44,17 +45,17 @@ def check_gradient(function, arguments, rtol=1e-5, forward=True):
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_loss_gradient_in_the_parameters(name, x64):
     model = ESTIMATORS[name](X, Y, weights=W)
-    forward = not name.startswith("local")
+    forward = not name.startswith(("local", "ensemble"))
     check_gradient(lambda params: cde.loo_loss(params, model), [model.params], 1e-4, forward)
 
 
-@pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "regression"])
+@pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "regression", "ensemble"])
 def test_loss_gradient_in_the_data(name, x64):
     def loss(x, y, weights):
         model = ESTIMATORS[name](x, y, weights=weights)
         return cde.loo_loss(model.params, model)
 
-    check_gradient(loss, [X, Y, W], forward=name != "quantile_copula")
+    check_gradient(loss, [X, Y, W], forward=name in ("double_kernel", "regression"))
 
 
 @pytest.mark.parametrize("name", ["double_kernel", "quantile_copula"])

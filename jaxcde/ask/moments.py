@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcde.ask.points import check_model, covariates, each_x, shifted
@@ -29,6 +30,14 @@ def moment_density(model: Model, x: Any) -> Array:
     if not model.conditional:
         raise ValueError("model is a density, which has no response. Use kernel_regression.")
     return _mean(model, covariates(model, x), True)
+
+
+def slope(model: Model, x: Any) -> Array:
+    """The derivative of `mean` in each continuous covariate, along a last axis if there are several."""
+    _check_numeric(model, "slope")
+    if all(column.levels for column in model.sample.x.columns) or model.sample.y.width > 1:
+        raise ValueError("slope needs a continuous covariate, and one response.")
+    return _slope(model, covariates(model, x))
 
 
 def variance(model: Model, x: Any = None) -> Array:
@@ -78,6 +87,13 @@ def _mean(model: Model, x: Points | None, times_density: bool) -> Array:
         return jnp.where(density == 0, 0, density * value)
 
     return each_x(model, x, one)
+
+
+@jax.jit
+def _slope(model: Model, x: Points) -> Array:
+    block, derivative = model.sample.x, jax.jacfwd(model.means())
+    smooth = np.flatnonzero([not column.levels for column in block.columns])
+    return each_x(model, x, lambda z: _squeeze((derivative(z)[0] / block.scale)[smooth]))
 
 
 @jax.jit

@@ -67,6 +67,14 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
     )
 
 
+def read_block(side: Side, sample: Sample) -> tuple[Block, Any]:
+    """One more column for a sample's rows, and whether it is valid."""
+    _one_per_row(side.data, side.argument, len(sample))
+    checks, live = [np.True_], sample.live if traced(sample.live) else np.asarray(sample.live)
+    block = _block(side, read(side.data, side.argument), 1.0 * live, checks)
+    return block, namespace(checks).stack(checks).all()
+
+
 def _cell(block: Block) -> Any:
     levels = np.array([max(len(column.levels), 1) for column in block.columns])
     gap = block.ties.gap

@@ -94,11 +94,11 @@ def _unsort(order: Any, values: Any) -> Any:
 def ties(column: Any, live: Any) -> Ties:
     xp = namespace(column, live)
     # Values that differ by a float64 rounding error are tied too.
-    ordered, order, left, right = _groups(column.astype(np.float32), live)
+    _, order, left, right = _groups(column.astype(np.float32), live)
     total, count = live.sum(), right - left
     fresh = (left == xp.arange(len(left))) & (left < total)
+    ordered = xp.where(left < total, column[order], 0)
     low, _, high = _quartiles(ordered, fresh)
-    ordered = xp.where(left < total, ordered, 0)
     before, after = xp.maximum(left - 1, 0), xp.minimum(right, total - 1)
     gap = _median(ordered - ordered[before], fresh & (left > 0))
     sides = (left > 0) * 1 + (right < total)

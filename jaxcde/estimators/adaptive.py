@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxcde.data.sample import Sample
+from jaxcde.engine.arrays import within
 from jaxcde.estimators.learned import Learned, assemble_learned, read_learned
 from jaxcde.estimators.metric import dot, owners
 from jaxcde.estimators.options import Options
@@ -32,7 +33,7 @@ class AdaptiveKernel(Learned):
 
     def shape(self) -> dict[str, np.ndarray]:
         slopes = np.zeros(len(owners(self.sample.x)))
-        return super().shape() | {"y_warp": neutral(self.y_knots), "slopes": slopes, "kernels": np.zeros(8)}
+        return super().shape() | {"y_warp": neutral(self.y_knots), "slopes": slopes, "kernels": np.zeros(7), "stray": np.zeros(2)}
 
     def trend(self, features: Array, targets: Array) -> Trend:
         """What remains of the targets' trend once a plane is taken out. Here, nothing."""
@@ -46,13 +47,16 @@ class AdaptiveKernel(Learned):
         excess, slopes = warp(y)[:, 0] - tame, shape["slopes"] / 2
         weigh, trend = self.weigher(rows), self.trend(rows, tame - dot(rows, slopes))
         bounds = axis.kernels[0] if isinstance(axis.kernels[0], Reflected) else None
-        knobs = shape["kernels"] + np.array([1, 1, 2, -2.5, -6, -2, 1, 4])
-        keep, power, follow, wide, wider = jax.nn.sigmoid(knobs[:5]) * np.array([1.1, 1.1, 1, 1, 0.5])
-        stretch, *factors = jnp.exp(knobs[5:])
+        knobs = shape["kernels"] + np.array([0.5, 1.5, 2, -2, -2, 1, 4])
+        keep, power = 1.1 * jax.nn.sigmoid(knobs[:2])  # c and γ, which may pass 1.
+        follow = jax.nn.sigmoid(knobs[2])  # How much of the residuals' local mean joins the trend.
+        stretch, *factors = jnp.exp(knobs[4:])  # α, and the wide normals' variances over σ².
+        # The shares of those two, and of one as wide as all of y, for rows that x says nothing of.
+        tails = jax.nn.sigmoid(jnp.append(knobs[3], shape["stray"] - 4)) * np.array([0.7, 0.2, 0.1])
         steepness = warp.slope(y)[:, 0]
 
         def law(x: Array, row: Array | None = None, tied: bool = False) -> Law:
-            here = features(x) if row is None else rows[row]
+            here = features(x)
             shares = weigh(x, here, sample.without(row, robust)).shares().value()
             level, residuals = trend(x, here, row)
             drift = (shares * residuals).sum()
@@ -63,23 +67,28 @@ class AdaptiveKernel(Learned):
             # No kernel is narrower than y's resolution, wherever it lands on the warped scale.
             local = (shares * steepness).sum()
             floor = (axis.finest[0] * local) ** 2 + 1e-9
-            if tied:
-                floor = jnp.maximum(floor, (axis.grain[row, 0] * steepness[row]) ** 2)
-            tails = jnp.stack([wide * (1 - wider), wider, 1e-6])
             return Normals(
                 (shares * (1 - tails.sum()), centre + keep * residuals, variances + floor),
-                (tails, jnp.stack([centre, centre, 0]), jnp.stack([*(f * spread + floor for f in factors), 9])),
+                (tails, jnp.stack([centre, centre, 0]), jnp.stack([*(f * spread + floor for f in factors), 4])),
                 warp,
                 bounds,
             )
 
         return law
 
+    def scored(self, robust: bool) -> Array:
+        """Ties are spread over their grain, or the warp would learn to peak on them."""
+        y = self.sample.y
+        if not robust:
+            return y.values
+        places = jnp.zeros(len(y.values)).at[self.sample.ranking()].set(jnp.arange(len(y.values)) % 233)
+        offsets = (places[:, None] * 144 % 233 + 0.5) / 233 - 0.5  # Evenly, by Fibonacci's ratio.
+        # A heap among finer values is partly real, so it keeps a broad peak.
+        widths = jnp.clip(y.ties.gap, 0.4 * y.ties.grain, y.ties.grain)
+        return within(y.values + offsets * widths, *y.bounds)
+
     def prior(self) -> Array:
         return super().prior() + 2 * (self.params["y"][0] - np.log(0.15)) ** 2
-
-    def relevance(self) -> Array:
-        return super().relevance() + 10 * self.by_column(self.params["shape"]["slopes"])
 
 
 def y_knots(sample: Sample) -> Knots:
@@ -92,7 +101,7 @@ def adaptive_kernel(x: Any, y: Any, **options: Unpack[Options]) -> AdaptiveKerne
     """`full_bandwidth`'s row weights, with normal kernels that adapt, on a learned scale of y.
 
     With rᵢ the residuals from a plane and σ² their local variance, kernel i sits at the trend plus
-    c rᵢ, and its variance is h² ((σ² + α rᵢ²)/0.1)^γ. Two wide normals take a small share.
+    c rᵢ, and its variance is h² ((σ² + α rᵢ²)/0.1)^γ. Three wide normals take a small share.
     `bandwidths` has the keys "x", "y" (h) and "shape" (all else, without units).
     """
     sample = read_learned(x, y, options)

@@ -13,6 +13,10 @@ from jaxcde.laws.mixture import Mixture
 
 
 class DoubleKernel(Conditional):
+    @property
+    def plain(self) -> bool:
+        return self.settings.ordinary
+
     def covariates(self) -> Window:
         return self.window("x")
 

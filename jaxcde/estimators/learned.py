@@ -11,7 +11,7 @@ from jax import Array
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import to_device
 from jaxcde.engine.term import Term
-from jaxcde.estimators.metric import Metric, features, no_mixing, owners
+from jaxcde.estimators.metric import Metric, features, no_mixing
 from jaxcde.estimators.options import Options, assemble, check_names, read_sample, read_settings
 from jaxcde.estimators.smoother import Smoother
 from jaxcde.laws.warp import Knots, Warp, knots_of, neutral
@@ -20,7 +20,7 @@ L = TypeVar("L", bound="Learned")
 
 # How hard the default loss pulls each part of "shape" towards 0: nats over the whole sample for a
 # unit's square. Without it, so many parameters would fit the noise in a few hundred rows.
-PULL = {"x_warp": 4.0, "y_warp": 0.8, "mixing": 8.0, "trend_mixing": 8.0, "slopes": 0.8}
+PULL = {"x_warp": 4.0, "y_warp": 0.8, "mixing": 2.0, "trend_mixing": 2.0, "stray": 0.0, "trend": 0.0, "slopes": 0.8}
 USUAL_PULL = 2.0
 
 
@@ -66,7 +66,7 @@ class Learned(Smoother):
 
     def prior(self) -> Array:
         axis, shape = self.axes()["x"], self.params["shape"]
-        pulls = [PULL.get(k, USUAL_PULL) * (v**2).sum() for k, v in shape.items() if k != "trend"]
+        pulls = [PULL.get(k, USUAL_PULL) * (v**2).sum() for k, v in shape.items()]
         return self._spread_cost(self.params["x"] - axis.param(axis.share)) + sum(pulls)
 
     def penalty(self) -> Array:
@@ -78,10 +78,6 @@ class Learned(Smoother):
 
     def restarts(self) -> list[Any]:
         return []
-
-    def by_column(self, values: Array) -> Array:
-        """Sizes for each feature, gathered by column."""
-        return jnp.zeros(self.sample.x.width).at[owners(self.sample.x)].max(abs(values))
 
 
 def read_learned(x: Any, y: Any, options: Options) -> Sample:

@@ -79,15 +79,19 @@ class LocalFit:
         # Rows outside the window keep their trace in the constant only.
         return weights, [jnp.where(near.factor == 0, 0, offset) for offset in offsets]
 
-    def weights(self, point: Array, shares: Array) -> Term:
-        """The weights whose sum against any targets is the fitted intercept."""
+    def solved(self, point: Array, shares: Array) -> tuple[Term, Array, Array]:
+        """The kernel weights, the (terms, n) basis and the inverse of its weighted moments."""
         weights, offsets = self.design(point, shares)
-        if not offsets:
-            return weights
         basis = jnp.stack([jnp.ones(len(shares)), *self.monomials(offsets)])
         moments = jnp.matmul(basis * weights.value(), basis.T, precision="highest")
-        first = inverse(moments)[0]
-        return weights.times(Term(0.0, (first[:, None] * basis).sum(0)))
+        return weights, basis, inverse(moments)
+
+    def weights(self, point: Array, shares: Array) -> Term:
+        """The weights whose sum against any targets is the fitted intercept."""
+        if not self.columns:
+            return self.design(point, shares)[0]
+        weights, basis, inverted = self.solved(point, shares)
+        return weights.times(Term(0.0, (inverted[0][:, None] * basis).sum(0)))
 
     def left_out(
         self,

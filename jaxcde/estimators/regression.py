@@ -30,6 +30,10 @@ class KernelRegression(Smoother):
     def regression(self) -> bool:
         return True
 
+    @property
+    def plain(self) -> bool:
+        return self.settings.ordinary and not self.degree
+
     def axes(self) -> dict[str, Axis]:
         return {"x": self.x_axis(self.settings.kernel, self.rule())}
 

@@ -30,6 +30,11 @@ class Settings:
     fallback: str
     engine: str
 
+    @property
+    def ordinary(self) -> bool:
+        """Whether both kernels are symmetric and of order 2."""
+        return all(isinstance(k, Symmetric) and not k.signed for k in (self.kernel, self.y_kernel))
+
 
 class Axis(NamedTuple):
     """One key of `bandwidths`: a kernel for each column of a block."""
@@ -161,11 +166,6 @@ class Smoother(Model):
             key: jax.tree.map(lambda _, key=key: key not in fixed, params)
             for key, params in self.params.items()
         }
-
-    def relevance(self) -> Array:
-        axis, params = self.axes()["x"], self.params["x"]
-        levels = np.array([bool(column.levels) for column in axis.block.columns])
-        return jnp.where(levels, jax.nn.softplus(-params) ** 0.5, jnp.exp(axis.param(1.0) - params))
 
     def details(self) -> list[str]:
         return [

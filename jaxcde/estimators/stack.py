@@ -12,11 +12,10 @@ from jaxcde.data.columns import as_numbers
 from jaxcde.data.intake import require
 from jaxcde.data.reading import as_array
 from jaxcde.engine.arrays import namespace, to_device, traced
+from jaxcde.engine.tiles import map_items
 from jaxcde.laws.base import Law
 from jaxcde.laws.blend import Blend, log_average
 from jaxcde.model import Model, brief
-
-TOGETHER = 0.2  # How much the members learn from the stack's own score. More would overfit.
 
 
 class Stack(Model):
@@ -57,11 +56,12 @@ class Stack(Model):
         return log_average(self.scores(robust, rows), self.shares)
 
     def lessons(self, rows: Array) -> tuple[Array, Array]:
-        """Each member learns mostly to be right by itself, and the shares learn from the stack."""
+        """Each member learns to be right by itself. Fitted together, they would overfit."""
         scores = jnp.maximum(self.scores(True, rows), -1e4)
-        frozen, value = jax.lax.stop_gradient(scores), log_average(scores, self.shares)
-        alone = jnp.where(frozen > jax.lax.stop_gradient(value) - 10, scores - frozen, 0).mean(0)
-        return value, log_average(frozen + TOGETHER * (scores - frozen), self.shares) + (1 - TOGETHER) * alone
+        frozen = jax.lax.stop_gradient(scores)
+        value = log_average(frozen, self.shares)
+        # A row that one member misses by far must not drive that member.
+        return value, value + jnp.where(frozen > value - 10, scores - frozen, 0).mean(0)
 
     def nearby(self, x: Array) -> tuple[Array, Array]:
         return self._average(lambda member: member.nearby(x))
@@ -91,14 +91,25 @@ class Stack(Model):
 
     @jax.jit
     def relevance(self) -> Array:
-        return self._average(lambda member: member.relevance() / member.relevance().max())
+        """For each covariate, the nats that left-out rows lose if it is shuffled among them."""
+        sample, laws = self.sample, self.laws(True)
+        places = (jnp.linspace(0, 1, 127) * (sample.live.sum() - 1)).astype(int)
+        rows = sample.ranking()[places]
+        x, donors = sample.x.values, rows[jnp.arange(127) * 49 % 127]
+
+        def score(column: Array) -> Array:
+            points = jnp.where(jnp.arange(x.shape[1]) == column, x[donors], x[rows])
+            return map_items(lambda i: laws(*i, True).log_density(sample.y.values[i[1]]), (points, rows))
+
+        scores = jax.lax.map(score, jnp.arange(-1, x.shape[1]))
+        return jnp.clip(scores[0] - scores[1:], -10, 10).mean(1)
 
     def details(self) -> list[str]:
         lines = [f"{share:4.0%} {m.name}" for share, m in zip(self.shares.tolist(), self.members)]
         if self.sample.x.width > 1:
             relevance, names = np.asarray(self.relevance()), self.sample.x.names("x")
-            order = [k for k in np.argsort(-relevance) if relevance[k] > 0.25 * relevance.max()]
-            lines.append("covariates that matter, most first: " + brief([names[k] for k in order]))
+            order = [k for k in np.argsort(-relevance) if relevance[k] > 0.05 * max(1, *relevance)]
+            lines.append("covariates that matter, most first: " + (brief([names[k] for k in order]) or "none"))
         return lines
 
 

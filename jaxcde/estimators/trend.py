@@ -66,16 +66,16 @@ class TrendKernel(AdaptiveKernel):
             return 1 / jnp.maximum(1 - weight * leverage, 1e-6)
 
         def at(point: Array, here: Array, row: Array | None) -> tuple[Array, Array]:
-            if row is None:
-                local = dot(whiten, bumps(here, point))
-                score = dot(root, local)
-                level, moved, others = dot(score, coefficients), errors, inflation(own, leverage)
-                doubt = 1 + (score * score).sum() + jnp.maximum(1 - (local * local).sum(), 0) / ridge
-            else:  # The row would leak through its neighbours' residuals, so take it out of those.
-                grown, shared = inflation(own[row], leverage[row]), dot(scores, scores[row])
-                level, moved = targets[row] - grown * errors[row], errors + shared * (own[row] * grown * errors[row])
-                others = inflation(own * (labels != labels[row]), leverage + shared**2 * (own[row] * grown))
-                doubt = grown + unexplained[row]
+            local = dot(whiten, bumps(here, point))
+            score = dot(root, local)
+            level, moved, others = dot(score, coefficients), errors, inflation(own, leverage)
+            doubt = 1 + (score * score).sum() + jnp.maximum(1 - (local * local).sum(), 0) / ridge
+            if row is not None:  # It would leak through its neighbours' residuals, so refit those.
+                pull = own[row] * inflation(own[row], leverage[row])
+                here_shared, shared = dot(score, scores[row]), dot(scores, scores[row])
+                level, moved = level - here_shared * pull * errors[row], errors + shared * (pull * errors[row])
+                others = inflation(own * (labels != labels[row]), leverage + shared**2 * pull)
+                doubt += here_shared**2 * pull
             # Each residual is from a fit without its own row, rescaled to the doubt at this point.
             ratio = jnp.log(doubt / (others + unexplained)) / 2
             return level, moved * others * jnp.exp(jax.nn.sigmoid(shape["ridge"][1]) * ratio)
@@ -84,11 +84,6 @@ class TrendKernel(AdaptiveKernel):
 
     def prior(self) -> Array:
         return super().prior() + self._spread_cost(self.params["shape"]["trend"])
-
-    def relevance(self) -> Array:
-        levels = np.array([bool(column.levels) for column in self.sample.x.columns])
-        rates = jnp.where(levels, jax.nn.softplus(-self._lengths()) ** 0.5, jnp.exp(-self._lengths()))
-        return super().relevance() + 10 * rates
 
 
 def trend_kernel(x: Any, y: Any, **options: Unpack[Options]) -> TrendKernel:

@@ -35,24 +35,27 @@ def units(sample: Sample) -> Array:
     return sample.groups.values // jnp.minimum(block, count // 2)
 
 
-def multipliers(key: Array, sample: Sample, scheme: Scheme) -> Array:
-    """One draw's multiplier for each row, with mean 1 and variance 1."""
-    n, unit = len(sample), units(sample)
+def draw(key: Array, size: int, count: Array, scheme: Scheme) -> Array:
+    """`size` multipliers with mean 1 and variance 1, of which the first `count` will be used."""
     if scheme == "exponential":
-        drawn = jax.random.exponential(key, (n,))
-    elif scheme == "poisson":  # By inversion, which is many times faster than `random.poisson`.
+        return jax.random.exponential(key, (size,))
+    if scheme == "poisson":  # By inversion, which is many times faster than `random.poisson`.
         below = jnp.cumsum(jnp.cumprod(1 / jnp.maximum(jnp.arange(12), 1))) / jnp.e
-        drawn = (jax.random.uniform(key, (n, 1)) > below).sum(1) * 1.0
-    elif scheme == "multinomial":
-        count = unit.max() + 1
-        picks = jax.random.randint(key, (n,), 0, count)
-        drawn = jnp.bincount(picks, 1.0 * (jnp.arange(n) < count), length=n)
-    else:
-        assert callable(scheme)
-        drawn = jnp.asarray(scheme(key, n), float)
-        if drawn.shape != (n,):
-            raise ValueError(f"scheme(key, n) gave shape {drawn.shape}. It must give ({n},).")
-    drawn = drawn[unit]
+        return (jax.random.uniform(key, (size, 1)) > below).sum(1) * 1.0
+    if scheme == "multinomial":
+        picks = jax.random.randint(key, (size,), 0, count)
+        return jnp.bincount(picks, 1.0 * (jnp.arange(size) < count), length=size)
+    assert callable(scheme)
+    drawn = jnp.asarray(scheme(key, size), float)
+    if drawn.shape != (size,):
+        raise ValueError(f"scheme(key, n) gave shape {drawn.shape}. It must give ({size},).")
+    return drawn
+
+
+def multipliers(key: Array, sample: Sample, scheme: Scheme) -> Array:
+    """One draw's multiplier for each row."""
+    unit = units(sample)
+    drawn = draw(key, len(sample), unit.max() + 1, scheme)[unit]
     return jnp.where((drawn * sample.shares).sum() <= 0, 1, drawn)
 
 

@@ -1,37 +1,14 @@
 """Deheuvels' band from one draw."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcde.ask.density import cdf, pdf
-from jaxcde.ask.moments import mean, moment_density
-from jaxcde.ask.points import check_model
-from jaxcde.ask.shape import quantile
 from jaxcde.infer.bootstrap import Scheme, check_scheme, multipliers
+from jaxcde.infer.curves import Band, choose_curve, curve
 from jaxcde.model import Model
-
-
-class Band(NamedTuple):
-    """A curve and its limits, each of shape (m, k) or (m,)."""
-
-    estimate: Array
-    lower: Array
-    upper: Array
-
-
-def curve(model: Model, x: Any, y: Any, of: str) -> Array:
-    if of in ("pdf", "cdf"):
-        return (pdf if of == "pdf" else cdf)(model, x, y, grid=True)
-    if of == "quantile":
-        return quantile(model, x, y)
-    if of not in ("mean", "moment_density"):
-        raise ValueError(f"of={of!r} is unknown. Pass pdf, cdf, quantile, mean or moment_density.")
-    if y is not None:
-        raise ValueError(f"A band of={of!r} is over x alone. Leave y out.")
-    return (mean if of == "mean" else moment_density)(model, x)
 
 
 def certainty_band(
@@ -50,7 +27,7 @@ def certainty_band(
     From Deheuvels, "One bootstrap suffices to generate sharp uniform bounds in functional
     estimation", Kybernetika 47 (2011).
     """
-    of = of or ("mean" if check_model(model).regression else "pdf")
+    of = choose_curve(model, of, ("pdf", "cdf", "quantile", "mean", "moment_density"))
     estimate = curve(model, x, y, of)
     drawn = curve(_draw(key, model, check_scheme(scheme)), x, y, of)
     return _band(estimate, drawn, of, model.sample.y.width if of.startswith("m") else 1)

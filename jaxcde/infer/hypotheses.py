@@ -1,0 +1,152 @@
+"""Tests of whether y depends on something, given something else.
+
+All three ask whether smooth functions of y are correlated with smooth functions of what is tested,
+once the covariates that are given have been regressed out of both. A bias in one regression only
+counts times the bias in the other. They use the model's rows, weights and groups, and none of its
+bandwidths, so tuning on the same sample does not move their size.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcde.ask.points import check_count, check_model
+from jaxcde.data.block import TURN, Block
+from jaxcde.data.intake import Side, read_block
+from jaxcde.engine.arrays import to_device
+from jaxcde.engine.tiles import map_items
+from jaxcde.infer.bootstrap import Scheme, check_scheme
+from jaxcde.infer.deviations import Deviations
+from jaxcde.infer.pilot import local_fit
+from jaxcde.laws.base import weighted_sum
+from jaxcde.laws.margins import cumulative
+from jaxcde.model import Model
+
+WAVES = 4
+MAX_FEATURES = 20_000
+
+
+class Verdict(NamedTuple):
+    statistic: Array  # About 1 if there is no dependence.
+    p_value: Array
+
+
+def independence_test(
+    key: Array, model: Model, *, draws: int = 1000, scheme: Scheme = "exponential"
+) -> Verdict:
+    """Whether y depends on x at all.
+
+    >>> import jaxcde as cde
+    >>> x, y = cde.simulate.heteroscedastic().sample(jax.random.key(0), 200)
+    >>> bool(cde.independence_test(jax.random.key(1), cde.double_kernel(x, y)).p_value < 0.01)
+    True
+    """
+    return covariate_test(key, model, range(check_model(model).sample.x.width), draws=draws, scheme=scheme)
+
+
+def covariate_test(
+    key: Array, model: Model, column: Any, *, draws: int = 1000, scheme: Scheme = "exponential"
+) -> Verdict:
+    """Whether a covariate matters, given the others. `column` is a name, a position or a list."""
+    x = check_model(model).sample.x
+    names = [each.name for each in x.columns]
+    wanted = list(column) if isinstance(column, list | tuple | range) else [column]
+    by_name = not isinstance(column, range) and None not in names
+    tested = tuple(names.index(c) if by_name and c in names else c for c in wanted)
+    if not tested or any(k not in range(x.width) for k in tested):
+        raise ValueError(f"column={column!r} is not among the model's covariates: {x.names('x')}.")
+    given = tuple(k for k in range(x.width) if k not in tested)
+    return _test(key, model, x, tested, given, check_count(draws, "draws"), check_scheme(scheme))
+
+
+def group_test(
+    key: Array,
+    model: Model,
+    labels: Any,
+    *,
+    levels: Any = None,
+    draws: int = 1000,
+    scheme: Scheme = "exponential",
+) -> Verdict:
+    """Whether groups of rows share one conditional law. `model` holds the rows of them all.
+
+    `labels` names each row's group. If it is traced, list its `levels`.
+    """
+    sample = check_model(model).sample
+    block, valid = read_block(Side(labels, "labels", "unordered", levels, varied=True), sample)
+    model = model.replace(sample=sample.replace(valid=sample.valid & valid))
+    given, options = tuple(range(sample.x.width)), (check_count(draws, "draws"), check_scheme(scheme))
+    return _test(key, model, to_device(block), (0,), given, *options)
+
+
+def _waves(block: Block, columns: Sequence[int], shares: Array, count: int) -> list[tuple[Array, float]]:
+    """Functions of each column, with weights that favour the smoothest."""
+    out: list[tuple[Array, float]] = []
+    for k in columns:
+        values, column = block.values[:, k], block.columns[k]
+        if column.kind == "unordered":
+            size = len(column.levels)
+            out += [(1.0 * (values == level), 1 / size) for level in range(size)]
+        elif column.period:
+            turns = [(j * values * (2 * jnp.pi / TURN), 1 / j) for j in range(1, count // 2 + 1)]
+            out += [(wave(angle), weight) for angle, weight in turns for wave in (jnp.cos, jnp.sin)]
+        else:
+            below, above = (cumulative(v, shares, None, v)(v) for v in (values, -values))
+            middle = (below + 1 - above) / 2
+            out += [(jnp.cos(jnp.pi * j * middle), 1 / j) for j in range(1, count + 1)]
+    return out
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+def _test(
+    key: Array,
+    model: Model,
+    block: Block,
+    tested: tuple[int, ...],
+    given: tuple[int, ...],
+    draws: int,
+    scheme: Scheme,
+) -> Verdict:
+    sample, shares = model.sample, model.sample.shares
+    responses = _waves(sample.y, range(sample.y.width), shares, WAVES)
+    causes = _waves(block, tested, shares, WAVES)
+    firsts = [_waves(block, [k], shares, 2)[0][0] for k in tested[:8]]
+    causes += [(a * b, 0.5) for k, a in enumerate(firsts) for b in firsts[:k]]
+    # An effect may change its sign with the covariates that are given.
+    settings = [(jnp.ones(len(sample)), 1.0)]
+    settings += [(wave, weight / 2) for wave, weight in _waves(sample.x, given, shares, 2)]
+    if (size := len(responses) * len(causes) * len(settings)) > MAX_FEATURES:
+        raise ValueError(f"model has too many columns or levels: {size:,} terms, over {MAX_FEATURES:,}.")
+    values = jnp.stack([wave for wave, _ in responses + causes], 1)
+    if given:
+        smooth = sum(not sample.x.columns[k].levels for k in given)
+        params = jnp.full(sample.x.width, jnp.log(0.7 * sample.size ** (-1 / (4 + smooth))))
+        fit = local_fit(model, params, 1, np.array(given))
+
+        def fitted(row: Array) -> Array:
+            weights = fit.weights(fit.window.data[row], sample.without(row, True))
+            return jnp.clip(weighted_sum(weights.value(), values), -1, 1)
+
+        values -= map_items(fitted, jnp.arange(len(sample)))
+    else:
+        values -= weighted_sum(shares, values)
+    deviations, (response, cause) = Deviations(key, sample, draws, scheme), jnp.split(values, [len(responses)], 1)
+    importance = np.outer(*([weight for _, weight in part] for part in (responses, causes))).ravel()
+    products = (response[:, :, None] * cause[:, None]).reshape(len(sample), -1)
+
+    def within(setting: Array) -> Array:
+        terms = products * setting[:, None]
+        total = weighted_sum(shares, terms)
+        drawn, variance = deviations(shares, terms, total)
+        return (jnp.vstack([total, drawn]) ** 2 / (variance + 1e-12 / sample.size) * importance).sum(1)
+
+    weights = np.array([weight for _, weight in settings])
+    sums = jax.lax.map(within, jnp.stack([wave for wave, _ in settings]))
+    statistics = weighted_sum(weights / (weights.sum() * importance.sum()), sums)
+    found = statistics[0], (statistics >= statistics[0]).mean()
+    return Verdict(*(jnp.where(sample.valid, value, jnp.nan) for value in found))

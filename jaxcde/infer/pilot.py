@@ -1,0 +1,111 @@
+"""A less biased estimator at cross-validated bandwidths, from which every model takes its band."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcde.data.block import TURN
+from jaxcde.engine.linear import inverse
+from jaxcde.engine.term import Term
+from jaxcde.estimators.density import KernelDensity
+from jaxcde.estimators.double_kernel import DoubleKernel
+from jaxcde.estimators.options import read_settings
+from jaxcde.estimators.polynomial import MAX_TERMS, LocalFit
+from jaxcde.estimators.regression import KernelRegression
+from jaxcde.estimators.smoother import Smoother, column_kernels
+from jaxcde.kernels import NAMED
+from jaxcde.kernels.base import legendre
+from jaxcde.kernels.product import Window
+from jaxcde.model import Model
+from jaxcde.tune.selection import select
+
+EXACT_ROWS = 20_000  # Beyond, the pilot is tuned on mini-batches.
+
+
+def plain_params(model: Model) -> dict[str, Array]:
+    """The model's own parameters if it is a plain kernel estimator, else those of a tuned one."""
+    if model.plain:
+        return model.params
+    parts: Any = model.sample, {}, {}, None, read_settings({})
+    kind = DoubleKernel if model.conditional else KernelDensity
+    pilot: Smoother = KernelRegression(*parts, 0) if model.regression else kind(*parts)
+    start = {key: axis.param(jnp.maximum(axis.share, axis.finest)) for key, axis in pilot.axes().items()}
+    batch = 256 if len(model.sample) > EXACT_ROWS else None
+    return select(pilot.replace(params=start), batch=batch)[0].params
+
+
+def local_fit(model: Model, params: Array, degree: int, columns: Any = None) -> LocalFit:
+    """A local polynomial with normal weights, in some columns of x. No category is smoothed."""
+    x = model.sample.x
+    columns = np.arange(x.width) if columns is None else columns
+    kernels, chosen = column_kernels(x, NAMED["gaussian"]), tuple(x.columns[k] for k in columns)
+    params = jnp.where(np.array([bool(c.levels) for c in chosen], bool), -16.0, params[columns])
+    window = Window([kernels[k] for k in columns], params, x.values[:, columns])
+    fit = LocalFit(model.sample.replace(x=x.replace(columns=chosen)), window, degree)
+    if fit.size > MAX_TERMS:
+        raise ValueError(
+            f"model has {len(fit.columns)} continuous covariates, and correcting the bias in so many "
+            f"takes {fit.size:,} terms. The limit is {MAX_TERMS}. Fit fewer covariates."
+        )
+    return fit
+
+
+class Pilot:
+    """Local quadratic weights in x, and a fourth-order kernel in y."""
+
+    def __init__(self, model: Model) -> None:
+        params, self.sample = plain_params(model), model.sample
+        x_params = params["x"] if model.conditional else jnp.zeros(0)
+        self.fit, self.wide = (local_fit(model, x_params + math.log(k), 2) for k in (1, 2))
+        self.y_params = params.get("y" if model.conditional else "x")
+
+    def rows(self, x: Array) -> tuple[Array, Array]:
+        """The weights of the level and of each slope, and the least their squares can sum to.
+
+        Extrapolation from a few far rows can look precise, so the floor follows the rows nearby.
+        """
+        fit, shares = self.fit, self.sample.shares
+        weights, basis, inverted = fit.solved(x, shares)
+        count = 1 + len(fit.columns)
+        rows = jnp.matmul(inverted[:count], basis, precision="highest") * weights.value()
+        nearby = self.sample.size * fit.window.near(x).times(Term(0.0, shares)).value().sum()
+        widths = jnp.exp(jnp.minimum(fit.window.params[np.array(fit.columns, int)], 0))
+        floor = 0.5 / jnp.maximum(nearby, 1e-8)
+        return rows, floor * jnp.append(1, 0.3 / widths**2)
+
+    def residuals(self, x: Array, y: Array) -> tuple[Array, Array, Array]:
+        """From the fit at twice the bandwidth: residuals, their local variance, and its freedom."""
+        weights, basis, inverted = self.wide.solved(x, self.sample.shares)
+        weights = weights.value()
+        solver = jnp.matmul(inverted, basis, precision="highest")
+        residuals = y - jnp.matmul(basis.T, jnp.matmul(solver * weights, y, precision="highest"), precision="highest")
+        left = jnp.maximum(1 - (weights**2 * (solver * basis).sum(0)).sum(), 1e-3)
+        freedom = left / (weights**2).sum()
+        # With hardly any rows to spare, the spread of all of y is the better guess.
+        spread = (weights[:, None] * residuals**2).sum(0) / left + jnp.exp(-2 * freedom)
+        return residuals, spread, freedom
+
+    def bumps(self, point: Array) -> tuple[Array, Array]:
+        """The kernel between one y and every row, and the integral of its square."""
+        block, values, roughness = self.sample.y, 1.0, 1.0
+        assert self.y_params is not None
+        for k, column in enumerate(block.columns):
+            steps = block.values[:, k] - point[k]
+            if column.levels:
+                values *= steps == 0
+                continue
+            low, high = block.bounds[:, k] - point[k]
+            if column.period:
+                steps, low, high = steps - TURN * jnp.round(steps / TURN), -TURN / 2, TURN / 2
+            h = jnp.minimum(jnp.exp(self.y_params[k]), (high - low) / 4)
+            # The parabola that cancels two moments within the support: (3 − z²)/2 far inside it.
+            z, spans = legendre(jnp.clip(low / h, -6, 0), jnp.clip(high / h, 0, 6), 32)
+            powers, normal = jnp.stack([z**0, z, z * z]), jnp.exp(-z * z / 2)
+            a, b, c = inverse((powers[:, None] * powers * (spans * normal)).sum(2))[0]
+            inside, t = (low <= 0) & (high >= 0), jnp.clip(steps / h, -20, 20)
+            values *= inside * jnp.exp(-t * t / 2) * (a + t * (b + t * c)) / h
+            roughness *= inside * (spans * (normal * (a + z * (b + z * c))) ** 2).sum() / h
+        return values * jnp.ones(len(self.sample)), roughness * jnp.ones(())
