@@ -102,6 +102,23 @@ def _waves(block: Block, columns: Sequence[int], shares: Array, count: int) -> l
     return out
 
 
+def _residuals(model: Model, given: tuple[int, ...], values: Array) -> Array:
+    """From a local linear fit on the given covariates without each row, a little undersmoothed."""
+    sample = model.sample
+    if not given:
+        return values - weighted_sum(sample.shares, values)
+    smooth = sum(not sample.x.columns[k].levels for k in given)
+    params = jnp.full(sample.x.width, jnp.log(0.7 * sample.size ** (-1 / (4 + smooth))))
+    fit = local_fit(model, params, 1, np.array(given))
+
+    def fitted(row: Array) -> Array:
+        weights = fit.weights(fit.window.data[row], sample.without(row, True))
+        return weighted_sum(weights.value(), values)
+
+    live = jnp.where(sample.live[:, None], values, values[sample.live.argmax()])
+    return values - jnp.clip(map_items(fitted, jnp.arange(len(sample))), live.min(0), live.max(0))
+
+
 @functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
 def _test(
     key: Array,
@@ -113,7 +130,11 @@ def _test(
     scheme: Scheme,
 ) -> Verdict:
     sample, shares = model.sample, model.sample.shares
-    responses = _waves(sample.y, range(sample.y.width), shares, WAVES)
+    y, smooth = sample.y, np.array([column.continuous for column in sample.y.columns])
+    if given and smooth.any():  # Residuals show a change of spread that y's own ranks would hide.
+        residuals = _residuals(model, given, jnp.clip(y.values, *y.fences))
+        y = y.replace(values=jnp.where(smooth, residuals, y.values))
+    responses = _waves(y, range(y.width), shares, WAVES)
     causes = _waves(block, tested, shares, WAVES)
     firsts = [_waves(block, [k], shares, 2)[0][0] for k in tested[:8]]
     causes += [(a * b, 0.5) for k, a in enumerate(firsts) for b in firsts[:k]]
@@ -122,19 +143,7 @@ def _test(
     settings += [(wave, weight / 2) for wave, weight in _waves(sample.x, given, shares, 2)]
     if (size := len(responses) * len(causes) * len(settings)) > MAX_FEATURES:
         raise ValueError(f"model has too many columns or levels: {size:,} terms, over {MAX_FEATURES:,}.")
-    values = jnp.stack([wave for wave, _ in responses + causes], 1)
-    if given:
-        smooth = sum(not sample.x.columns[k].levels for k in given)
-        params = jnp.full(sample.x.width, jnp.log(0.7 * sample.size ** (-1 / (4 + smooth))))
-        fit = local_fit(model, params, 1, np.array(given))
-
-        def fitted(row: Array) -> Array:
-            weights = fit.weights(fit.window.data[row], sample.without(row, True))
-            return jnp.clip(weighted_sum(weights.value(), values), -1, 1)
-
-        values -= map_items(fitted, jnp.arange(len(sample)))
-    else:
-        values -= weighted_sum(shares, values)
+    values = _residuals(model, given, jnp.stack([wave for wave, _ in responses + causes], 1))
     deviations, (response, cause) = Deviations(key, sample, draws, scheme), jnp.split(values, [len(responses)], 1)
     importance = np.outer(*([weight for _, weight in part] for part in (responses, causes))).ravel()
     products = (response[:, :, None] * cause[:, None]).reshape(len(sample), -1)
