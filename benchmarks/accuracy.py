@@ -41,7 +41,13 @@ def np_package(x, y, test_x, test_y, warm):
 def ngboost(x, y, test_x, test_y, warm):
     from ngboost import NGBRegressor
 
-    model = NGBRegressor(n_estimators=2000, verbose=False, random_state=0, early_stopping_rounds=50, validation_fraction=0.2)
+    model = NGBRegressor(
+        n_estimators=2000,
+        verbose=False,
+        random_state=0,
+        early_stopping_rounds=50,
+        validation_fraction=0.2,
+    )
     took = seconds(lambda: model.fit(x, y))
     return model.pred_dist(test_x, max_iter=model.best_val_loss_itr + 1).logpdf(test_y), [took]
 
@@ -63,7 +69,11 @@ def near_copies(x, y, test_x, test_y):
 
 METHODS = {"jaxcde": jaxcde, "np": np_package, "ngboost": ngboost, "networks": networks}
 folder = Path(sys.argv[1])
-sets = {p.stem: len(p.read_text().splitlines()) - 1 for p in sorted(folder.glob("*.csv")) if p.stem != "peers"}
+sets = {
+    p.stem: len(p.read_text().splitlines()) - 1
+    for p in sorted(folder.glob("*.csv"))
+    if p.stem != "peers"
+}
 for method in sys.argv[2:] or METHODS:
     header(method, "score", "near copies", "score without them", "seconds on fold 0: first, warm")
     for name, size in sets.items():
@@ -76,4 +86,6 @@ for method in sys.argv[2:] or METHODS:
         scores = np.concatenate([scores for scores, _ in results])
         near = np.concatenate([near_copies(*fold) for fold in folds])
         times = ", ".join(f"{took:.1f}" for took in results[0][1])
-        row(name, f"{score(scores):.3f}", f"{near.mean():.0%}", f"{score(scores[~near]):.3f}", times)
+        row(
+            name, f"{score(scores):.3f}", f"{near.mean():.0%}", f"{score(scores[~near]):.3f}", times
+        )

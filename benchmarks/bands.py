@@ -37,7 +37,9 @@ def square_root_recipe(x, y, at, grid, h, rng):
     z = (y[:, None] - grid) / h["y"]
     b = stats.norm.pdf(z) * (3 - z * z) / 2 / h["y"]
     f, v = a @ b, a @ a * 0.476 / h["y"]
-    deviations = (rng.standard_exponential((1000, len(x)), "f4") - 1) @ (a[:, None] * (b - f)).astype("f4")
+    deviations = (rng.standard_exponential((1000, len(x)), "f4") - 1) @ (
+        a[:, None] * (b - f)
+    ).astype("f4")
     c = np.quantile((abs(deviations) / np.sqrt(deviations.var(0) + 3 * v * v / 8)).max(1), 0.95)
     root = 2 * np.sqrt(np.maximum(f, 0) / v + 3 / 8)
     return [np.maximum(v * (np.maximum(root + s * c, 0) ** 2 / 4 - 3 / 8), 0) for s in (-1, 1)]
@@ -60,7 +62,9 @@ def recipe():
 def lpcde():
     import lpcde
 
-    header("n = 1,000, x = 0.5, 19 values of y, 100 samples", "coverage", "mean half-width", "seconds")
+    header(
+        "n = 1,000, x = 0.5, 19 values of y, 100 samples", "coverage", "mean half-width", "seconds"
+    )
     truth, grid = cde.simulate.heteroscedastic(), np.sin(1) + 0.4 * np.linspace(-2, 2, 19)
     true, rng, results = np.asarray(truth.pdf(0.5, grid)), np.random.default_rng(0), []
     for x, y in draws(truth, 1000, 100):
@@ -73,12 +77,24 @@ def lpcde():
         normal = rng.multivariate_normal(0 * grid, covariance, 2000, check_valid="ignore")
         width = np.quantile(abs(normal).max(1), 0.95) * error
         times = middle - began, time.perf_counter() - middle
-        results.append((judge(*ours[1:], true), judge(centre - width, centre + width, true), times, (max(abs(centre - true) / width), 0)))
+        results.append(
+            (
+                judge(*ours[1:], true),
+                judge(centre - width, centre + width, true),
+                times,
+                (max(abs(centre - true) / width), 0),
+            )
+        )
     ours, theirs, times, misses = np.transpose(results, (1, 0, 2))
     report("`fit` and `confidence_band`", ours, np.median(times[:, 0]))
     report("lpcde, bias-corrected and uniform", theirs, np.median(times[:, 1]))
     stretch = np.quantile(misses[:, 0], ours[:, 0].mean())
-    row("lpcde, stretched to the same coverage", f"{ours[:, 0].mean():.3f}", f"{stretch * theirs[:, 1].mean():.3f}", "")
+    row(
+        "lpcde, stretched to the same coverage",
+        f"{ours[:, 0].mean():.3f}",
+        f"{stretch * theirs[:, 1].mean():.3f}",
+        "",
+    )
 
 
 @jax.jit(static_argnums=1)
@@ -92,17 +108,32 @@ def p_values(key, n, effect):
     verdicts = (
         cde.independence_test(keys[2], cde.double_kernel(x, noise * (1 + effect * abs(first)))),
         cde.covariate_test(keys[2], cde.double_kernel(x, wave + spread + effect / 2 * x[:, 1]), 1),
-        cde.group_test(keys[2], cde.double_kernel(first, wave + spread * (1 + effect * group)), 1 * group, levels=2),
+        cde.group_test(
+            keys[2],
+            cde.double_kernel(first, wave + spread * (1 + effect * group)),
+            1 * group,
+            levels=2,
+        ),
     )
     return jnp.stack([verdict.p_value for verdict in verdicts])
 
 
 def tests():
-    header("Rejections at 5%, 1,000 samples", "`independence_test`", "`covariate_test`", "`group_test`")
+    header(
+        "Rejections at 5%, 1,000 samples", "`independence_test`", "`covariate_test`", "`group_test`"
+    )
     for n in (200, 1000):
         for effect in (0.0, 0.5):
-            found = np.array([p_values(key, n, effect) for key in jax.random.split(KEY, 1000 if not effect else 200)])
-            row(f"n = {n:,}, {'power (200 samples)' if effect else 'size'}", *(f"{r:.3f}" for r in (found <= 0.05).mean(0)))
+            found = np.array(
+                [
+                    p_values(key, n, effect)
+                    for key in jax.random.split(KEY, 1000 if not effect else 200)
+                ]
+            )
+            row(
+                f"n = {n:,}, {'power (200 samples)' if effect else 'size'}",
+                *(f"{r:.3f}" for r in (found <= 0.05).mean(0)),
+            )
 
 
 @jax.jit
@@ -121,7 +152,11 @@ def speed():
     (x, y), grid = wavy(100_000), np.linspace(-2, 2, 64, dtype="f4")
     model = cde.double_kernel(x, y, bandwidths={"x": 0.05, "y": 0.05})
     arrays = jax.device_put((x[:, 0].astype("f4"), y.astype("f4")))
-    times = race(lambda: cde.confidence_band(KEY, model, grid, grid), lambda: resampling(KEY, *arrays, grid), rounds=1)
+    times = race(
+        lambda: cde.confidence_band(KEY, model, grid, grid),
+        lambda: resampling(KEY, *arrays, grid),
+        rounds=1,
+    )
     for name, first, warm in zip(["`confidence_band`", "resampling under `vmap`"], *times):
         row(name, first, warm)
 

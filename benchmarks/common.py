@@ -48,5 +48,12 @@ def header(*cells):
 
 
 def row(*cells):
-    text = (f"{c:,.0f}" if isinstance(c, float) and c >= 1000 else f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells)
+    text = (
+        f"{c:,.0f}"
+        if isinstance(c, float) and c >= 1000
+        else f"{c:.3g}"
+        if isinstance(c, float)
+        else str(c)
+        for c in cells
+    )
     print("| " + " | ".join(text) + " |", flush=True)

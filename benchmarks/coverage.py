@@ -25,7 +25,9 @@ parser.add_argument("samples", type=int)
 parser.add_argument("--covariates", type=int, nargs="+", default=[1, 2])
 parser.add_argument("--curves", nargs="+", default=["pdf"])
 parser.add_argument("--estimator", default="double_kernel")
-parser.add_argument("--quick", action="store_true", help=f"search on {SEARCH_ROWS} rows, then rescale")
+parser.add_argument(
+    "--quick", action="store_true", help=f"search on {SEARCH_ROWS} rows, then rescale"
+)
 args = parser.parse_args()
 estimator = getattr(cde, args.estimator)
 
@@ -57,7 +59,9 @@ def holds(band, of, truth, d):
     return np.all((band.lower <= true + 1e-6) & (true <= band.upper + 1e-6))
 
 
-header(f"n = {args.n:,}, {args.samples} samples: coverage (median half-width)", "covariates", *NOISES)
+header(
+    f"n = {args.n:,}, {args.samples} samples: coverage (median half-width)", "covariates", *NOISES
+)
 for d in args.covariates:
     cells = {of: [] for of in args.curves}
     for name in NOISES:
@@ -66,7 +70,15 @@ for d in args.covariates:
             first, second, third = jax.random.split(key, 3)
             (x, y), other = truth.sample(first, args.n), jax.random.normal(second, (args.n,))
             found = bands(third, jnp.c_[x, other][:, :d], y + (d - 1) * other / 2)
-            results.append([(holds(found[of], of, truth, d), np.median(np.subtract(found[of].upper, found[of].lower)) / 2) for of in cells])
+            results.append(
+                [
+                    (
+                        holds(found[of], of, truth, d),
+                        np.median(np.subtract(found[of].upper, found[of].lower)) / 2,
+                    )
+                    for of in cells
+                ]
+            )
         for of, (covered, widths) in zip(cells, np.transpose(results, (1, 2, 0))):
             cells[of].append(f"{covered.mean():.3f} ({np.median(widths):.2f})")
     for of, texts in cells.items():

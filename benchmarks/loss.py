@@ -56,7 +56,10 @@ def main(n):
     # First, because a child process starts from its parent's peak.
     header("n = 100,000", "peak memory of the whole process, MiB")
     for name in ("double_kernel", "quantile_copula"):
-        row(f"`{name}`", subprocess.check_output([sys.executable, __file__, name], text=True).strip())
+        row(
+            f"`{name}`",
+            subprocess.check_output([sys.executable, __file__, name], text=True).strip(),
+        )
     header(f"n = {n:,}", "covariates", "first call, s", "warm, ms", "against the double kernel")
     for d in (1, 4):
         x, y = wavy(n, d)

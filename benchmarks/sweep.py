@@ -32,7 +32,11 @@ QUERIES = {
 
 def cell(function, rounds=1):
     (first,), (warm,) = race(function, rounds=rounds)
-    return f"{first:.1f} s, {warm * 1e3:,.0f} ms" if warm > 0.01 else f"{first:.1f} s, {warm * 1e3:.1f} ms"
+    return (
+        f"{first:.1f} s, {warm * 1e3:,.0f} ms"
+        if warm > 0.01
+        else f"{first:.1f} s, {warm * 1e3:.1f} ms"
+    )
 
 
 for n in map(int, sys.argv[1:] or [1000, 100_000]):

@@ -95,13 +95,19 @@ def _sup_error(model: Smoother, x: Points, of: str) -> Array:
     density = map_items(lambda point: model.nearby(point)[0], z) * jnp.exp(-block.log_scale)
     factor = density
     if model.regression:
-        squares = model.replace(sample=sample.replace(y=sample.y.replace(values=sample.y.values**2)))
+        squares = model.replace(
+            sample=sample.replace(y=sample.y.replace(values=sample.y.values**2))
+        )
         first, second = (map_items(m.means(), z) for m in (model, squares))
         spread, density = second * sample.y.scale - first**2, density[:, None]
-        factor = spread / density if of == "mean" else density * (spread + sample.y.uncentre(first) ** 2)
+        factor = (
+            spread / density if of == "mean" else density * (spread + sample.y.uncentre(first) ** 2)
+        )
     volume, box = jnp.prod(model.bandwidths["x"]), (jnp.ptp(z, axis=0) * block.scale).prod()
     roughness = _equivalent(model.settings.kernel, 0)[1] ** block.width
-    return jnp.sqrt(2 * jnp.log(box / volume) * factor.max(0) * roughness / (sample.size * volume)).squeeze()
+    return jnp.sqrt(
+        2 * jnp.log(box / volume) * factor.max(0) * roughness / (sample.size * volume)
+    ).squeeze()
 
 
 def _equivalent(kernel: Any, degree: int) -> tuple[float, float]:
@@ -118,13 +124,18 @@ def _equivalent(kernel: Any, degree: int) -> tuple[float, float]:
 def _constants(model: Conditional) -> tuple[tuple[float, float], tuple[float, float]]:
     columns = check_model(model).sample.x.columns, model.sample.y.columns
     simple = all(len(side) == 1 and side[0].continuous for side in columns)
-    if not (isinstance(model, Conditional) and simple) or getattr(model, "boundary", 0) == "normal_scores":
+    if (
+        not (isinstance(model, Conditional) and simple)
+        or getattr(model, "boundary", 0) == "normal_scores"
+    ):
         raise ValueError(
             "model must be a conditional density of one continuous y given one continuous x, "
             "from one estimator and without normal scores."
         )
     settings = model.settings
-    return _equivalent(settings.kernel, getattr(model, "degree", 0)), _equivalent(settings.y_kernel, 0)
+    return _equivalent(settings.kernel, getattr(model, "degree", 0)), _equivalent(
+        settings.y_kernel, 0
+    )
 
 
 def _pairs(x: Any, y: Any) -> list[Any]:
@@ -136,7 +147,9 @@ def _estimates(model: Conditional, x: Any, y: Any) -> tuple[Array, Array]:
     """f(y|x), and the variance's other factor: g(y) or 1/f(x)."""
     x, y = _pairs(x, y)
     points = model.sample.x.points(x.ravel(), "x"), model.sample.y.points(y.ravel(), "y")
-    return pdf(model, x.ravel(), y.ravel()).reshape(x.shape), _factor(model, *points).reshape(x.shape)
+    return pdf(model, x.ravel(), y.ravel()).reshape(x.shape), _factor(model, *points).reshape(
+        x.shape
+    )
 
 
 @jax.jit
@@ -165,7 +178,9 @@ def _bias(model: Conditional, x: Any, y: Any, truth: Any) -> Array:
 
         if isinstance(model, QuantileCopula):
             first = second(in_x, x, truth.x_pdf)
-            other = truth.y_pdf(y) * second(lambda t: truth.pdf(x, t) / truth.y_pdf(t), y, truth.y_pdf)
+            other = truth.y_pdf(y) * second(
+                lambda t: truth.pdf(x, t) / truth.y_pdf(t), y, truth.y_pdf
+            )
         else:
             first, other = second(in_x, x), second(lambda t: truth.pdf(x, t), y)
             if not getattr(model, "degree", 0):

@@ -78,7 +78,9 @@ def _silverman(column: Array, floor: Array, sample: Sample) -> Array:
     shares, last = sample.shares[order], sample.live.sum() - 1
     places = jnp.cumsum(shares) - shares / 2 - shares[0] / 2
     low, high = jnp.interp(jnp.array([0.25, 0.75]) * places[last], places, column[order])
-    share = jnp.where(high > low, (high - low) / 1.34 / jnp.sqrt(sample.size / (sample.size - 1)), 1)
+    share = jnp.where(
+        high > low, (high - low) / 1.34 / jnp.sqrt(sample.size / (sample.size - 1)), 1
+    )
     return 0.9 * jnp.minimum(share, 1) * _scott(column, floor, sample)
 
 
@@ -92,7 +94,9 @@ def _plug_in(column: Array, floor: Array, sample: Sample) -> Array:
 
     def log_roughness(order: int, log_time: Array) -> Array:
         """Of that derivative of the density, smoothed by a kernel of variance `time`."""
-        return jax.nn.logsumexp(order * log_frequency + log_power - jnp.exp(log_frequency + log_time))
+        return jax.nn.logsumexp(
+            order * log_frequency + log_power - jnp.exp(log_frequency + log_time)
+        )
 
     def excess(log_time: Array) -> Array:
         value = log_roughness(7, log_time)

@@ -36,7 +36,9 @@ def test_a_draw_recomputes_the_margins_and_keeps_the_bandwidths():
     weights = np.random.default_rng(0).exponential(size=200)
     h = {"x": 0.08, "y": 0.05, "margin": 0.5, "x_margin": 0.3}
     model = cde.quantile_copula(X, Y, bandwidths=h)
-    (found,) = cde.bootstrap(KEY, model, lambda m: cde.pdf(m, X[:5], Y[:5]), 1, lambda key, n: weights)
+    (found,) = cde.bootstrap(
+        KEY, model, lambda m: cde.pdf(m, X[:5], Y[:5]), 1, lambda key, n: weights
+    )
     assert_allclose(found, ref.quantile_copula(X, Y, X[:5], Y[:5], h, weights), rtol=1e-4)
 
 
@@ -51,7 +53,9 @@ def test_draws_do_not_depend_on_the_tiles(monkeypatch):
     model = cde.kernel_regression(X, Y)
     expected = cde.bootstrap(KEY, model, lambda m: cde.mean(m, X[:7]), 50)
     monkeypatch.setattr(tiles, "tile_size", lambda: 5000)
-    assert_allclose(cde.bootstrap(KEY, model, lambda m: cde.mean(m, X[:7]), 50), expected, atol=1e-5)
+    assert_allclose(
+        cde.bootstrap(KEY, model, lambda m: cde.mean(m, X[:7]), 50), expected, atol=1e-5
+    )
 
 
 def test_a_conditional_certainty_band():
@@ -74,9 +78,18 @@ def test_one_draw_matches_the_error(scheme):
         first, second = jax.random.split(key)
         x, noise = jax.random.normal(first, (2, 1000))
         regression = cde.kernel_regression(x, x + noise, bandwidths={"x": h})
-        cases = [(cde.kernel_density(x, bandwidths={"x": h}), "pdf", f), (regression, "moment_density", f * m), (regression, "mean", m)]
-        bands = [(cde.certainty_band(second, model, grid, of=of, scheme=scheme), centre) for model, of, centre in cases]
-        return jnp.stack([abs(b.estimate - c).max() / (b.upper - b.estimate).max() for b, c in bands])
+        cases = [
+            (cde.kernel_density(x, bandwidths={"x": h}), "pdf", f),
+            (regression, "moment_density", f * m),
+            (regression, "mean", m),
+        ]
+        bands = [
+            (cde.certainty_band(second, model, grid, of=of, scheme=scheme), centre)
+            for model, of, centre in cases
+        ]
+        return jnp.stack(
+            [abs(b.estimate - c).max() / (b.upper - b.estimate).max() for b, c in bands]
+        )
 
     found = jax.jit(jax.vmap(ratios))(jax.random.split(KEY, 300))
     assert_allclose(np.median(found, 0), 1, atol=0.1)

@@ -34,7 +34,10 @@ def test_coverage_with_selected_bandwidths_where_the_textbook_band_fails():
     true = {
         "pdf": (YS, TRUTH.pdf(XS[:, None], YS)),
         "cdf": (YS[4:-4], TRUTH.cdf(XS[:, None], YS[4:-4])),
-        "quantile": (LEVELS, TRUTH.mean(XS)[:, None] + TRUTH.scale(XS)[:, None] * stats.norm.ppf(LEVELS)),
+        "quantile": (
+            LEVELS,
+            TRUTH.mean(XS)[:, None] + TRUTH.scale(XS)[:, None] * stats.norm.ppf(LEVELS),
+        ),
         "mean": (None, TRUTH.mean(XS)),
         "slope": (None, 2 * np.cos(2 * XS)),
     }
@@ -42,9 +45,14 @@ def test_coverage_with_selected_bandwidths_where_the_textbook_band_fails():
     def one(key):
         first, second = jax.random.split(key)
         model, _ = cde.select(cde.double_kernel(*TRUTH.sample(first, 400)))
-        bands = {of: cde.confidence_band(second, model, XS, y, of, draws=300) for of, (y, _) in true.items()}
+        bands = {
+            of: cde.confidence_band(second, model, XS, y, of, draws=300)
+            for of, (y, _) in true.items()
+        }
         estimate = bands["pdf"].estimate
-        draws = cde.bootstrap(second, model, lambda m: cde.pdf(m, XS, YS, grid=True), 100) - estimate
+        draws = (
+            cde.bootstrap(second, model, lambda m: cde.pdf(m, XS, YS, grid=True), 100) - estimate
+        )
         reach = jnp.quantile((abs(draws) / draws.std(0)).max((1, 2)), 0.95) * draws.std(0)
         textbook = holds(cde.Band(estimate, estimate - reach, estimate + reach), true["pdf"][1])
         widths = {of: jnp.median(band.upper - band.lower) for of, band in bands.items()}
@@ -61,8 +69,12 @@ def test_a_plain_density_is_covered_at_its_bound():
     grid = np.linspace(0, 4, 17)
 
     def one(key):
-        model, _ = cde.select(cde.kernel_density(jax.random.exponential(key, (500,)), support=(0, None)))
-        return holds(cde.confidence_band(jax.random.fold_in(key, 1), model, grid, draws=300), np.exp(-grid))
+        model, _ = cde.select(
+            cde.kernel_density(jax.random.exponential(key, (500,)), support=(0, None))
+        )
+        return holds(
+            cde.confidence_band(jax.random.fold_in(key, 1), model, grid, draws=300), np.exp(-grid)
+        )
 
     assert repeat(one, 100).mean() >= 0.92
 
@@ -79,7 +91,10 @@ def test_other_estimators_take_a_tuned_pilot(estimator):
 
 def test_levels_pointwise_bands_and_missing_queries():
     model = cde.fit(X, Y, cde.kernel_regression, degree=1)
-    usual, loose, pointwise = (cde.confidence_band(KEY, model, np.r_[XS, np.nan], **o) for o in ({}, {"level": 0.5}, {"uniform": False}))
+    usual, loose, pointwise = (
+        cde.confidence_band(KEY, model, np.r_[XS, np.nan], **o)
+        for o in ({}, {"level": 0.5}, {"uniform": False})
+    )
     assert (width(loose)[:5] < width(usual)[:5]).all()
     assert (width(pointwise)[:5] < width(usual)[:5]).all()
     assert np.isnan(width(usual)).tolist() == [False] * 5 + [True]
@@ -106,13 +121,21 @@ def test_a_band_does_not_depend_on_the_tiles(monkeypatch):
     expected = cde.confidence_band(KEY, model, XS, YS)
     for module in (tiles, confidence):
         monkeypatch.setattr(module, "tile_size", lambda: 100)
-    assert_allclose(cde.confidence_band(KEY, model, XS, YS, scheme=lambda k, n: jax.random.exponential(k, (n,))), expected, atol=1e-5)
+    assert_allclose(
+        cde.confidence_band(
+            KEY, model, XS, YS, scheme=lambda k, n: jax.random.exponential(k, (n,))
+        ),
+        expected,
+        atol=1e-5,
+    )
 
 
 def test_categories_are_not_pooled_and_chances_stay_under_one():
     group = np.arange(600) % 3
     y = Y - np.sin(2 * X) + 2 * (group == 1) > 0
-    model = cde.double_kernel(group, y, kinds="unordered", y_kind="unordered", levels=4, bandwidths={"x": 0.7})
+    model = cde.double_kernel(
+        group, y, kinds="unordered", y_kind="unordered", levels=4, bandwidths={"x": 0.7}
+    )
     band = cde.confidence_band(KEY, model, [0, 1, 2, 3], True)
     assert holds(band, np.array([0.5, 0.999, 0.5, 0.01]))
     assert (band.lower[3], band.upper.max()) == (0, 1)
@@ -137,9 +160,19 @@ def test_the_tests_hold_their_size_and_have_power():
         def at(effect):
             y = jnp.sin(2 * first) + 0.4 * noise
             verdicts = (
-                cde.independence_test(keys[2], cde.double_kernel(x, noise + effect * first**2), draws=200),
-                cde.covariate_test(keys[2], cde.double_kernel(x, y + effect / 2 * x["b"]), "b", draws=200),
-                cde.group_test(keys[2], cde.double_kernel(first, y + effect * group * noise), group, levels=2, draws=200),
+                cde.independence_test(
+                    keys[2], cde.double_kernel(x, noise + effect * first**2), draws=200
+                ),
+                cde.covariate_test(
+                    keys[2], cde.double_kernel(x, y + effect / 2 * x["b"]), "b", draws=200
+                ),
+                cde.group_test(
+                    keys[2],
+                    cde.double_kernel(first, y + effect * group * noise),
+                    group,
+                    levels=2,
+                    draws=200,
+                ),
             )
             return jnp.stack([verdict.p_value for verdict in verdicts])
 
@@ -152,6 +185,6 @@ def test_the_tests_hold_their_size_and_have_power():
 
 def test_groups_by_name_and_unknown_columns():
     model = cde.double_kernel(X, Y)
-    assert cde.group_test(KEY, model, np.where(Y > np.sin(2 * X), "above", "below")).p_value < 0.002
+    assert cde.group_test(KEY, model, np.where(np.sin(2 * X) < Y, "above", "below")).p_value < 0.002
     with pytest.raises(ValueError, match="not among"):
         cde.covariate_test(KEY, model, "age")

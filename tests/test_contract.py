@@ -39,8 +39,13 @@ MAIN = {
 }
 VARIANTS = {
     "ensemble, bounded": functools.partial(cde.ensemble, support=(Y.min(), 20)),
-    "mixed stack": lambda x, y: cde.stack([cde.full_bandwidth(x, y), cde.adaptive_kernel(x, y)], [1, 3]),
-    **{name: double(kernel=name) for name in ("epanechnikov", "biweight", "triweight", "triangular", "uniform")},
+    "mixed stack": lambda x, y: cde.stack(
+        [cde.full_bandwidth(x, y), cde.adaptive_kernel(x, y)], [1, 3]
+    ),
+    **{
+        name: double(kernel=name)
+        for name in ("epanechnikov", "biweight", "triweight", "triangular", "uniform")
+    },
     "beta": double(y_kernel="beta", support=(-15, 25), bandwidths={"y": 0.01}),
     "bounded": double(support=(Y.min(), None)),
     "fourth order": double(kernel=cde.kernels.higher_order()),
@@ -88,7 +93,9 @@ def test_moments(name):
     assert_allclose(cde.mean(model, AT), mean, atol=5e-3)
     assert_allclose(cde.variance(model, AT), np.trapezoid(density * FINE**2, FINE) - mean**2, 5e-3)
     if name != "local_parametric":
-        assert_allclose(cde.expect(model, AT, jnp.cos), np.trapezoid(density * np.cos(FINE), FINE), atol=1e-3)
+        assert_allclose(
+            cde.expect(model, AT, jnp.cos), np.trapezoid(density * np.cos(FINE), FINE), atol=1e-3
+        )
 
 
 @pytest.mark.parametrize("name", MAIN)
@@ -104,7 +111,9 @@ def test_far_queries(name):
     assert far < 1e-6
 
 
-@pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "local_polynomial", "ensemble"])
+@pytest.mark.parametrize(
+    "name", ["double_kernel", "quantile_copula", "local_polynomial", "ensemble"]
+)
 def test_modes_regions_and_samples(name):
     model, density, running = tabulated(name)
     locations, count = cde.modes(model, AT)
@@ -126,7 +135,9 @@ def test_modes_regions_and_samples(name):
 
     draws = cde.sample(jax.random.key(0), model, AT, (2, 500))
     assert draws.shape == (2, 500, 3)
-    assert stats.kstest(mass_below(running, draws.reshape(-1, 3).T).ravel(), "uniform").pvalue > 0.01
+    assert (
+        stats.kstest(mass_below(running, draws.reshape(-1, 3).T).ravel(), "uniform").pvalue > 0.01
+    )
 
 
 @pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "ensemble"])
@@ -176,4 +187,6 @@ def test_tables_resolve_narrow_laws_and_outliers(name):
     h = {"x": 0.005, "y": 0.004} if name == "double_kernel" else {"x": 3e-5, "y": 3e-5}
     model = getattr(cde, name)(x, y, bandwidths=h)
     intervals, count = cde.hdr(model, 0.3, 0.9)
-    assert_allclose(np.diff(cde.cdf(model, 0.3, intervals[:count].ravel()))[::2].sum(), 0.9, atol=2e-3)
+    assert_allclose(
+        np.diff(cde.cdf(model, 0.3, intervals[:count].ravel()))[::2].sum(), 0.9, atol=2e-3
+    )

@@ -24,7 +24,12 @@ MOSAIC_CASES = {
     "gaussian": lambda **o: cde.double_kernel(np.r_[X[1:], 20], Y, **o),
     "beta": lambda **o: cde.quantile_copula(X, Y, weights=abs(X), **o),
     "mixed": lambda **o: cde.double_kernel(
-        np.c_[X, LEVELS, LEVELS], Y, kinds=["continuous", "ordered", "unordered"], lags=2, support=(-9, 9), **o
+        np.c_[X, LEVELS, LEVELS],
+        Y,
+        kinds=["continuous", "ordered", "unordered"],
+        lags=2,
+        support=(-9, 9),
+        **o,
     ),
     "regression": lambda **o: cde.kernel_regression(X, Y, degree=1, kernel="triangular", **o),
     "compact": lambda **o: cde.local_polynomial(X, Y, kernel="biweight", y_kernel="uniform", **o),
@@ -38,7 +43,10 @@ def squares(query, row):
 @pytest.mark.parametrize("n", [2, 37, 4099, 6151])
 def test_sums_of_any_size_with_isolated_rows(n):
     rng = np.random.default_rng(n)
-    points, weights = rng.standard_cauchy(n).astype("f4").clip(-300, 300), rng.random(n).astype("f4")
+    points, weights = (
+        rng.standard_cauchy(n).astype("f4").clip(-300, 300),
+        rng.random(n).astype("f4"),
+    )
     weights[5::7] = 0
     problem = Problem(points, points, weights, [Labels(np.arange(n))], squares, "xla")
     ((score, (total, moment)),) = jax.jit(pair_sums)(problem)
@@ -47,7 +55,9 @@ def test_sums_of_any_size_with_isolated_rows(n):
     scores[(index[:, None] == np.arange(n)) | (weights == 0)] = -np.inf
     expected = special.logsumexp(scores, 1, weights)
     assert_allclose((score + jnp.log(total))[index], expected, rtol=1e-5, atol=1e-5)
-    assert_allclose((moment / total)[index], np.exp(scores - expected[:, None]) @ (weights * points), 1e-3, 1e-4)
+    assert_allclose(
+        (moment / total)[index], np.exp(scores - expected[:, None]) @ (weights * points), 1e-3, 1e-4
+    )
 
 
 def test_streaming_gives_the_same_gradient(monkeypatch):
@@ -66,8 +76,12 @@ def test_normal_sum(dtype, atol):
     points, weights = np.r_[rows + 0.03, -1e9, 1e9].astype(dtype), rng.dirichlet(np.ones(500))
     with jax.enable_x64(dtype == "float64"):
         for sd in (1e-3, 0.2, 50.0):
-            found = NormalSum.of(jnp.asarray(rows), jnp.asarray(weights), jnp.asarray(sd, dtype))(points)
-            assert_allclose(found, stats.norm.cdf(points[:, None], rows.astype(float), sd) @ weights, atol=atol)
+            found = NormalSum.of(jnp.asarray(rows), jnp.asarray(weights), jnp.asarray(sd, dtype))(
+                points
+            )
+            assert_allclose(
+                found, stats.norm.cdf(points[:, None], rows.astype(float), sd) @ weights, atol=atol
+            )
 
 
 @needs_mosaic
@@ -102,7 +116,9 @@ def test_mosaic_matches_xla(name, monkeypatch):
         for constant, value in {"BLOCK": 128, "TILE": 128, "UNROLL": 2, "PARTS": 2}.items():
             monkeypatch.setattr(mosaic, constant, value)
         jax.clear_caches()
-    found, expected = (LOSS(m.params, m) for m in (MOSAIC_CASES[name](engine=e) for e in ("mosaic", "xla")))
+    found, expected = (
+        LOSS(m.params, m) for m in (MOSAIC_CASES[name](engine=e) for e in ("mosaic", "xla"))
+    )
     jax.tree.map(functools.partial(assert_allclose, atol=2e-5), found, expected)
 
 
@@ -127,7 +143,9 @@ def test_memory_is_linear():
         return cde.loo_loss(model.params, model) + cde.log_pdf(model, x, y).sum()
 
     def draws(model):
-        return cde.bootstrap(jax.random.key(0), model, lambda m: cde.pdf(m, x[:100], y[:100], grid=True))
+        return cde.bootstrap(
+            jax.random.key(0), model, lambda m: cde.pdf(m, x[:100], y[:100], grid=True)
+        )
 
     assert scratch_bytes(LOSS, model.params, model) < 2**28
     assert scratch_bytes(jax.grad(in_data, (0, 1)), x, y) < 2**30

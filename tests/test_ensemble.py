@@ -16,7 +16,9 @@ KEY = jax.random.key(0)
 def shaken(model):
     """The model away from its start, where many terms vanish."""
     rng = np.random.default_rng(0)
-    return model.replace(params=jax.tree.map(lambda p: p + 0.4 * rng.normal(size=p.shape), model.params))
+    return model.replace(
+        params=jax.tree.map(lambda p: p + 0.4 * rng.normal(size=p.shape), model.params)
+    )
 
 
 @functools.cache
@@ -50,7 +52,9 @@ def test_the_summary_names_members_and_covariates():
 def test_bandwidths_and_shares_rebuild_the_model():
     model, x, y, test_x, test_y, _ = tuned()
     again = cde.ensemble(x, y, bandwidths=model.bandwidths, shares=model.shares)
-    assert_allclose(cde.log_pdf(again, test_x, test_y), cde.log_pdf(model, test_x, test_y), atol=5e-3)
+    assert_allclose(
+        cde.log_pdf(again, test_x, test_y), cde.log_pdf(model, test_x, test_y), atol=5e-3
+    )
 
 
 def test_the_report_has_the_loss():
@@ -70,7 +74,9 @@ def test_a_left_out_row_does_not_leak(x64):
         without = model.reweighted(1.0 * (np.arange(40) != row))
         # The ridge stands against a total weight that is now one row smaller.
         without = without.replace(sample=without.sample.replace(size=without.sample.size - 1))
-        return cde.log_pdf(without, x, y)[row], -cde.loo_loss(model.params, model, robust=False, rows=row[None])
+        return cde.log_pdf(without, x, y)[row], -cde.loo_loss(
+            model.params, model, robust=False, rows=row[None]
+        )
 
     for row in (0, 7, int(abs(x).sum(1).argmax())):
         assert_allclose(*both(row), atol=1e-4)
@@ -81,11 +87,16 @@ def test_full_bandwidth_matches_its_formula(x64):
     model = cde.full_bandwidth(x, y, bandwidths={"x": [0.5, 0.9], "y": 0.4})
     shape = model.bandwidths["shape"]
     # A large slope makes the warp a line.
-    shape = shape | {"x_warp": shape["x_warp"].at[:, 0].set(30.0), "mixing": np.array([[0, 2.0], [-1, 0]])}
+    shape = shape | {
+        "x_warp": shape["x_warp"].at[:, 0].set(30.0),
+        "mixing": np.array([[0, 2.0], [-1, 0]]),
+    }
     model = cde.full_bandwidth(x, y, bandwidths=model.bandwidths | {"shape": shape})
     steps = (x[:5, None] + 0.1 - x) / [0.5, 0.9] @ [[1, 0.6], [-0.3, 1]]
     weights = (1 + (steps**2).sum(2) / 5) ** -3
-    assert_allclose(cde.pdf(model, x[:5] + 0.1, y[:5]), np.average(ref.gram(y[:5], y, 0.4), 1, weights))
+    assert_allclose(
+        cde.pdf(model, x[:5] + 0.1, y[:5]), np.average(ref.gram(y[:5], y, 0.4), 1, weights)
+    )
 
 
 def test_a_stack_weighs_its_members_by_likelihood():
@@ -93,10 +104,14 @@ def test_a_stack_weighs_its_members_by_likelihood():
     widths = (0.15, 1.5)
     members = [cde.double_kernel(x, y, bandwidths={"x": 0.4, "y": h}) for h in widths]
     model = cde.stack(members)
-    left_out = np.array([np.diag(ref.double_kernel(x, y, x, y, 0.4, h, weights=ref.others(100))) for h in widths])
+    left_out = np.array(
+        [np.diag(ref.double_kernel(x, y, x, y, 0.4, h, weights=ref.others(100))) for h in widths]
+    )
     best = min(np.linspace(0, 1, 101), key=lambda s: ref.mean_loss([s, 1 - s] @ left_out))
     assert_allclose(model.shares[0], best, atol=0.02)
-    assert_allclose(cde.pdf(model, x, y), model.shares @ np.array([cde.pdf(m, x, y) for m in members]), 1e-5)
+    assert_allclose(
+        cde.pdf(model, x, y), model.shares @ np.array([cde.pdf(m, x, y) for m in members]), 1e-5
+    )
     held, _ = cde.select(model, fixed=["members"])
     jax.tree.map(assert_allclose, held.bandwidths, model.bandwidths)
     with pytest.raises(ValueError, match="share their data"):
@@ -119,5 +134,7 @@ def test_the_ensemble_under_vmap_and_bootstrap():
         return cde.pdf(model, 0.3, 0.1)
 
     assert_allclose(jax.jit(jax.vmap(answer))(xs, ys)[1], answer(xs[1], ys[1]), rtol=1e-3)
-    draws = cde.bootstrap(KEY, cde.ensemble(xs[0], ys[0]), lambda m: cde.cdf(m, 0, 0), 100, "poisson")
+    draws = cde.bootstrap(
+        KEY, cde.ensemble(xs[0], ys[0]), lambda m: cde.cdf(m, 0, 0), 100, "poisson"
+    )
     assert 0.03 < draws.std() < 0.2

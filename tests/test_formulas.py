@@ -34,8 +34,13 @@ def test_kernels(name, x64):
     model = cde.double_kernel(X, Y, kernel=kernel, bandwidths=H, weights=W, form="raw")
     expected = ref.double_kernel(X, Y, AT, GRID, 0.9, 1.3, name, W)
     assert_allclose(cde.pdf(model, AT, GRID, grid=True), expected, atol=1e-9)
-    below = [integrate.quad(ref.KERNELS[name], -9, z, points=[-1, 0, 1] if z > 1 else [min(z, -1)])[0] for z in np.clip((0.3 - Y) / 1.3, -8, 8)]
-    assert_allclose(cde.cdf(model, AT, 0.3), ref.row_weights(X, AT, 0.9, name, W) @ below, atol=1e-7)
+    below = [
+        integrate.quad(ref.KERNELS[name], -9, z, points=[-1, 0, 1] if z > 1 else [min(z, -1)])[0]
+        for z in np.clip((0.3 - Y) / 1.3, -8, 8)
+    ]
+    assert_allclose(
+        cde.cdf(model, AT, 0.3), ref.row_weights(X, AT, 0.9, name, W) @ below, atol=1e-7
+    )
 
 
 def test_custom_kernels(x64):
@@ -82,7 +87,9 @@ def boundary_gram(points, rows, h, boundary):
     if boundary is None:
         return ref.gram(points, rows, h)
     a0, a1, a2 = (
-        np.array([[stats.norm.expect(lambda z, k=k: z**k, lb=(u - 1) / h, ub=u / h)] for u in points])
+        np.array(
+            [[stats.norm.expect(lambda z, k=k: z**k, lb=(u - 1) / h, ub=u / h)] for u in points]
+        )
         for k in range(3)
     )
     return ref.gram(points, rows, h) * (a2 - a1 * (points[:, None] - rows) / h) / (a0 * a2 - a1**2)
@@ -106,7 +113,9 @@ def test_density_and_regression(rtol):
     left_out = (near * ref.others(60)).sum(1) / (W.sum() - W)
     assert_allclose(plain_loss(density), ref.mean_loss(left_out, W), rtol=rtol)
     pairs = np.c_[Y2, Y]
-    model = cde.kernel_regression(X2, pairs, psi=lambda y: y[0] * y[1], bandwidths={"x": 0.6}, weights=W)
+    model = cde.kernel_regression(
+        X2, pairs, psi=lambda y: y[0] * y[1], bandwidths={"x": 0.6}, weights=W
+    )
     assert_allclose(cde.mean(model, X2), near @ (Y2 * Y) / near.sum(1), atol=rtol)
     assert_allclose(cde.moment_density(model, X2), near @ (Y2 * Y) / W.sum(), atol=rtol)
 
@@ -123,7 +132,9 @@ def test_local_polynomial_forms():
     fine = np.linspace(-8, 8, 4001)
 
     def forms(at, weights=1.0, y=fine):
-        raw, plain = (ref.double_kernel(X, Y, at, y, 0.5, 0.4, weights=weights, degree=k) for k in (1, 0))
+        raw, plain = (
+            ref.double_kernel(X, Y, at, y, 0.5, 0.4, weights=weights, degree=k) for k in (1, 0)
+        )
         return raw, np.maximum(raw, 0), np.maximum(raw, 0) + 0.01 * plain
 
     raw, positive, tailed = forms(AT * 3)
@@ -132,7 +143,9 @@ def test_local_polynomial_forms():
     for form, expected in {"raw": raw, "positive": positive, "proper": proper}.items():
         model = cde.local_polynomial(X, Y, form=form, bandwidths={"x": 0.5, "y": 0.4})
         assert_allclose(cde.pdf(model, AT * 3, fine, grid=True), expected, atol=1e-4)
-    left_out = np.diag(forms(X, ref.others(60), Y)[2]) / np.trapezoid(forms(X, ref.others(60))[2], fine)
+    left_out = np.diag(forms(X, ref.others(60), Y)[2]) / np.trapezoid(
+        forms(X, ref.others(60))[2], fine
+    )
     assert_allclose(plain_loss(model), ref.mean_loss(left_out), atol=5e-4)
 
 
@@ -141,7 +154,9 @@ def test_local_parametric_minimises_its_squares(x64):
     for x, y, found in zip(AT, GRID[1:4], cde.pdf(model, AT, GRID[1:4])):
         root, targets = ref.gram([x], X, 0.7)[0] ** 0.5, ref.gram([y], Y, 0.6)[0]
         best = optimize.least_squares(
-            lambda t, x=x, root=root, targets=targets: root * (targets - np.exp(t[0] + t[1] * (X - x))),
+            lambda t, x=x, root=root, targets=targets: (
+                root * (targets - np.exp(t[0] + t[1] * (X - x)))
+            ),
             [-1, 0],
             ftol=1e-14,
         )
@@ -153,7 +168,11 @@ def test_clipping_rules():
     density, plain = ref.gram(at, X, 0.4).mean(1), ref.double_kernel(X, Y, at, GRID, 0.4, 0.5)
     assert density[1] < 0.02 < density[0]
     marginal = ref.gram(GRID, Y, 0.5).mean(1)
-    for rule, sparse in {"marginal": marginal, "zero": 0 * GRID, "floor": plain[1] * density[1] / 0.02}.items():
+    for rule, sparse in {
+        "marginal": marginal,
+        "zero": 0 * GRID,
+        "floor": plain[1] * density[1] / 0.02,
+    }.items():
         model = cde.double_kernel(X, Y, bandwidths={"x": 0.4, "y": 0.5}, clip=0.02, fallback=rule)
         assert_allclose(cde.pdf(model, at, GRID, grid=True), [plain[0], sparse], rtol=1e-4)
     near = ref.gram(X, X, 0.4) * ref.others(60)
@@ -178,13 +197,20 @@ def test_groups_and_lags_leave_together(option):
     index = np.arange(60)[:, None]
     keep = index % 7 != index.T % 7 if "groups" in option else abs(index - index.T) > 3
     model = cde.quantile_copula(X, Y, bandwidths=COPULA, **option)
-    assert_allclose(plain_loss(model), ref.mean_loss(ref.quantile_copula(X, Y, X, Y, COPULA, keep=keep)), 5e-5)
+    assert_allclose(
+        plain_loss(model), ref.mean_loss(ref.quantile_copula(X, Y, X, Y, COPULA, keep=keep)), 5e-5
+    )
 
 
 def test_least_squares_of_a_density():
     model = cde.kernel_density(X, bandwidths={"x": 0.4})
-    expected = ref.gram(X, X, 0.4 * 2**0.5).mean() - 2 * (ref.gram(X, X, 0.4) * ref.others(60)).mean() * 60 / 59
-    assert_allclose(cde.loo_loss(model.params, model, criterion="least_squares", robust=False), expected, 1e-4)
+    expected = (
+        ref.gram(X, X, 0.4 * 2**0.5).mean()
+        - 2 * (ref.gram(X, X, 0.4) * ref.others(60)).mean() * 60 / 59
+    )
+    assert_allclose(
+        cde.loo_loss(model.params, model, criterion="least_squares", robust=False), expected, 1e-4
+    )
 
 
 def test_wide_data_matches_too():

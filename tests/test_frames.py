@@ -38,10 +38,16 @@ def test_frames_match_arrays_and_columns_match_by_name(frame):
         cde.pdf(model, frame({"price $ <b>": X}), Y)
 
 
-@pytest.mark.parametrize("series", [pd.Series, pl.Series, pa.array, lambda v: pa.chunked_array([v])])
+@pytest.mark.parametrize(
+    "series", [pd.Series, pl.Series, pa.array, lambda v: pa.chunked_array([v])]
+)
 def test_series(series):
-    model = cde.double_kernel(series(X), series(Y), weights=series(X**2), groups=series(NAMES.tolist()))
-    assert_allclose(cde.pdf(model, series(X), series(Y)), cde.pdf(cde.double_kernel(X, Y, weights=X**2), X, Y))
+    model = cde.double_kernel(
+        series(X), series(Y), weights=series(X**2), groups=series(NAMES.tolist())
+    )
+    assert_allclose(
+        cde.pdf(model, series(X), series(Y)), cde.pdf(cde.double_kernel(X, Y, weights=X**2), X, Y)
+    )
 
 
 def test_one_row():
@@ -57,7 +63,9 @@ def test_one_row():
 def test_labels_do_not_matter(estimator):
     renamed = np.array(["z", "a", "m"])[CODE]
     answers = [
-        cde.pdf(estimator({"a": X, "b": labels}, Y, kinds={"b": "unordered"}), {"a": X, "b": labels}, Y)
+        cde.pdf(
+            estimator({"a": X, "b": labels}, Y, kinds={"b": "unordered"}), {"a": X, "b": labels}, Y
+        )
         for labels in (CODE, 1000 * CODE, CODE / 10, renamed, pd.Categorical(NAMES))
     ]
     assert_allclose(answers, [answers[0]] * 5, rtol=1e-5)
@@ -68,7 +76,10 @@ def test_ordered_dtypes_keep_their_order():
     position = np.array([1, 2, 0])[CODE]
     wanted = cde.pdf(cde.double_kernel(position, Y, kinds="ordered"), position, Y)
     query = pd.Series(pd.Categorical(NAMES, categories=order[::-1]))
-    for column in (pd.Series(pd.Categorical(NAMES, order, ordered=True)), pl.Series(NAMES, dtype=pl.Enum(order))):
+    for column in (
+        pd.Series(pd.Categorical(NAMES, order, ordered=True)),
+        pl.Series(NAMES, dtype=pl.Enum(order)),
+    ):
         assert_allclose(cde.pdf(cde.double_kernel(column, Y), query, Y), wanted, rtol=1e-5)
     with pytest.raises(ValueError, match="no order of its own"):
         cde.double_kernel(NAMES, Y, kinds="ordered")

@@ -55,7 +55,11 @@ def test_a_damaged_copy_scores_like_the_clean_sample(name, damage):
 @every_estimator
 def test_copies_do_not_shrink_the_bandwidths(name):
     x, y = (np.tile(values[:100], 2) for values in (X, Y))
-    once = fit(name, *(np.r_[values[:100], np.full(100, np.nan)] for values in (X, Y)), weights=np.arange(200) < 100)
+    once = fit(
+        name,
+        *(np.r_[values[:100], np.full(100, np.nan)] for values in (X, Y)),
+        weights=np.arange(200) < 100,
+    )
     assert abs(score(fit(name, x, y)) - score(once)) < 0.02
 
 
@@ -96,12 +100,17 @@ def test_an_answer_that_float32_cannot_hold_names_x64():
 def test_zero_weights_delete_rows_and_scale_means_nothing(name):
     weights = np.r_[RNG().uniform(0.5, 2, 150), np.zeros(50)]
     x, y = np.r_[X[:150], np.full(50, np.nan)], np.r_[Y[:150], np.full(25, np.inf), Y[:25]]
-    padded, short = fit(name, x, y, weights=1000 * weights), getattr(cde, name)(X[:150], Y[:150], weights=weights[:150])
+    padded, short = (
+        fit(name, x, y, weights=1000 * weights),
+        getattr(cde, name)(X[:150], Y[:150], weights=weights[:150]),
+    )
     start = getattr(cde, name)(x, y, weights=weights)
     jax.tree.map(functools.partial(assert_allclose, rtol=1e-5), start.bandwidths, short.bandwidths)
     short = short.replace(params=padded.params)
     assert_allclose(log_pdf(padded), log_pdf(short), atol=2e-3)
-    assert_allclose(cde.loo_loss(short.params, short), cde.loo_loss(padded.params, padded), rtol=1e-5)
+    assert_allclose(
+        cde.loo_loss(short.params, short), cde.loo_loss(padded.params, padded), rtol=1e-5
+    )
 
 
 def test_integers_lists_and_read_only_arrays():
@@ -150,7 +159,9 @@ def test_no_mass_outside_the_support_and_no_sag_at_it(name):
 
 
 def test_a_mode_on_the_bound():
-    model = cde.double_kernel(X, RNG().exponential(size=200), support=(0, None), bandwidths={"y": 0.4})
+    model = cde.double_kernel(
+        X, RNG().exponential(size=200), support=(0, None), bandwidths={"y": 0.4}
+    )
     assert cde.modes(model, 0).locations[0] == pytest.approx(0, abs=1e-6)
     assert cde.hdr(model, 0, 0.5).intervals[0, 0] == pytest.approx(0, abs=1e-6)
 
@@ -167,10 +178,15 @@ def test_periodic_columns(name):
     assert_allclose(density[:, 1], density[:, -2], rtol=0.2)
     assert density[0, 0] > 0.25
     if name == "double_kernel":
-        assert_allclose(cde.cdf(model, 0.01, 12), np.trapezoid(density[1, :241], grid[:241]), atol=1e-3)
+        assert_allclose(
+            cde.cdf(model, 0.01, 12), np.trapezoid(density[1, :241], grid[:241]), atol=1e-3
+        )
         assert abs((cde.mean(model, 0) + 12) % 24 - 12) < 0.5
         row = density[1, :-1]
-        assert cde.modes(model, 0.01).count == ((row > np.roll(row, 1)) & (row > np.roll(row, -1))).sum()
+        assert (
+            cde.modes(model, 0.01).count
+            == ((row > np.roll(row, 1)) & (row > np.roll(row, -1))).sum()
+        )
 
 
 @every_estimator
@@ -185,7 +201,9 @@ def test_a_discrete_response(name, kind):
     assert_allclose(cde.mean(model, [-1.5, 1.5]), chances @ [0, 10, 15, 20, 30], rtol=1e-5)
     if kind == "ordered":
         assert_allclose(cde.cdf(model, -1.5, 10), chances[0, :2].sum(), rtol=1e-5)
-        assert cde.quantile(model, [-1.5, 1.5], 0.5).tolist() == [[0, 10, 15, 20, 30][k] for k in (chances.cumsum(1) < 0.5).sum(1)]
+        assert cde.quantile(model, [-1.5, 1.5], 0.5).tolist() == [
+            [0, 10, 15, 20, 30][k] for k in (chances.cumsum(1) < 0.5).sum(1)
+        ]
 
 
 def test_a_discrete_copula_tunes():
@@ -218,10 +236,12 @@ BAD = {
     "0 row": lambda: cde.fit([], []),
     "1 row": lambda: cde.fit([1], [1]),
     "weights holds 1 negative": lambda: cde.fit(X, Y, weights=np.r_[-1, X[1:] ** 2]),
-    "fewer than 2 rows": lambda: cde.fit(X, Y, weights=X == X[0]),
+    "fewer than 2 rows": lambda: cde.fit(X, Y, weights=X[0] == X),
     r"weights has shape \(3,\)": lambda: cde.fit(X, Y, weights=[1, 2, 3]),
     r"\(2, 200\) and y has shape \(200,\)": lambda: cde.fit([X, X], Y),
-    r"bandwidths\['x'\] has shape \(2,\).*\(1,\)": lambda: cde.double_kernel(X, Y, bandwidths={"x": [1, 2]}),
+    r"bandwidths\['x'\] has shape \(2,\).*\(1,\)": lambda: cde.double_kernel(
+        X, Y, bandwidths={"x": [1, 2]}
+    ),
     "must be positive": lambda: cde.double_kernel(X, Y, bandwidths={"y": 0}),
     "keys among": lambda: cde.double_kernel(X, Y, bandwidths={"margin": 1}),
     "outside `support`": lambda: cde.fit(X, Y, support=(0, None)),
@@ -234,7 +254,9 @@ BAD = {
     "limit is 128": lambda: cde.local_polynomial(np.tile(X, (30, 1)).T, Y, degree=2),
     "link must": lambda: cde.local_parametric(X, Y, link=lambda t: t),
     "must be symmetric": lambda: cde.kernels.custom(lambda z: 1 + z),
-    r"x has shape \(3,\), but the model has 2": lambda: cde.pdf(cde.double_kernel(np.c_[X, X], Y), [1, 2, 3], 0),
+    r"x has shape \(3,\), but the model has 2": lambda: cde.pdf(
+        cde.double_kernel(np.c_[X, X], Y), [1, 2, 3], 0
+    ),
     "grid=True": lambda: cde.pdf(cde.double_kernel(X, Y), [1, 2], [1, 2, 3]),
     "between 0 and 1": lambda: cde.quantile(cde.double_kernel(X, Y), 0, 95),
     "is a regression": lambda: cde.pdf(cde.kernel_regression(X, Y), 0, 0),

@@ -82,4 +82,6 @@ def test_kdecopula(x64):
     peer = PEERS["kdecopula"]
     h = {"x": peer["b"], "y": peer["b"]}
     model = cde.quantile_copula(DATA["x1"], DATA["y"], form="raw", bandwidths=h)
-    assert_allclose(cde.copula_density(model, *np.transpose(peer["query"])), peer["raw"], rtol=1e-10)
+    assert_allclose(
+        cde.copula_density(model, *np.transpose(peer["query"])), peer["raw"], rtol=1e-10
+    )

@@ -16,7 +16,9 @@ PLAIN = functools.partial(cde.loo_loss, robust=False)
 @functools.cache
 def optimum():
     def loss(log_h):
-        return ref.mean_loss(np.diag(ref.double_kernel(X, Y, X, Y, *np.exp(log_h), weights=ref.others(200))))
+        return ref.mean_loss(
+            np.diag(ref.double_kernel(X, Y, X, Y, *np.exp(log_h), weights=ref.others(200)))
+        )
 
     return optimize.minimize(loss, [-1, -1])
 
@@ -46,7 +48,9 @@ def test_a_kernel_with_a_jump_is_tuned():
     start = cde.double_kernel(X, Y, kernel="uniform", bandwidths={"x": 2.5, "y": 3})
     model, report = cde.select(start)
     assert_allclose(report.loss, cde.loo_loss(model.params, model), rtol=1e-6)
-    smooth = cde.select(cde.double_kernel(X, Y, kernel="epanechnikov").replace(params=start.params))[0]
+    smooth = cde.select(
+        cde.double_kernel(X, Y, kernel="epanechnikov").replace(params=start.params)
+    )[0]
     for key in "xy":  # The two have the same standard deviation.
         assert_allclose(model.bandwidths[key] / 3**0.5, smooth.bandwidths[key] / 5**0.5, rtol=0.01)
 

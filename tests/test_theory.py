@@ -29,13 +29,17 @@ def test_a_truth_agrees_with_its_samples(name):
     x, y = truth.sample(KEY, 5000)
     assert stats.kstest(np.asarray(truth.cdf(x, y)), "uniform").pvalue > 0.01
     density = np.asarray(truth.pdf(0.7, grid), float)
-    assert_allclose(integrate.cumulative_trapezoid(density, grid), truth.cdf(0.7, grid[1:]), atol=1e-4)
+    assert_allclose(
+        integrate.cumulative_trapezoid(density, grid), truth.cdf(0.7, grid[1:]), atol=1e-4
+    )
     assert_allclose(np.trapezoid(density * grid, grid), truth.mean(0.7), atol=1e-4)
     assert_allclose(truth.y_pdf(0.3), truth.pdf(x, 0.3).mean(), rtol=0.05)
 
 
 def test_frank_has_the_stated_dependence():
-    assert_allclose(stats.kendalltau(*map(np.asarray, FRANK.sample(KEY, 20000))).statistic, -0.431, atol=0.01)
+    assert_allclose(
+        stats.kendalltau(*map(np.asarray, FRANK.sample(KEY, 20000))).statistic, -0.431, atol=0.01
+    )
 
 
 def test_rules_of_thumb():
@@ -53,7 +57,9 @@ def test_the_plug_in_finds_the_best_bandwidth_for_two_modes():
     assert_allclose(rules.improved_sheather_jones(x), best, rtol=0.1)
     assert_allclose(rules.improved_sheather_jones(np.r_[1e6, x[1:]]), best, rtol=0.1)
     assert 0.5 <= rules.improved_sheather_jones(x.round()) < 1.5
-    padded = rules.improved_sheather_jones(np.r_[x[:9000], np.full(11000, np.nan)], np.arange(20000) < 9000)
+    padded = rules.improved_sheather_jones(
+        np.r_[x[:9000], np.full(11000, np.nan)], np.arange(20000) < 9000
+    )
     assert_allclose(padded, best * (20 / 9) ** 0.2, rtol=0.1)
 
 
@@ -69,9 +75,15 @@ def study(name, h, statistic, n, samples):
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_bias(name):
     x, y = np.array([0.0, 0.4]), np.array([0.0, -0.4])
-    h = {"x": 0.2, "y": 0.2, "margin": 0.05} if name == "quantile_copula" else {"x": 0.45, "y": 0.45}
+    h = (
+        {"x": 0.2, "y": 0.2, "margin": 0.05}
+        if name == "quantile_copula"
+        else {"x": 0.45, "y": 0.45}
+    )
     model, values = study(name, h, lambda m: cde.pdf(m, x, y), 50_000, 30)
-    assert_allclose(values.mean(0) - FRANK.pdf(x, y), asymptotics.bias(model, x, y, FRANK), rtol=0.25)
+    assert_allclose(
+        values.mean(0) - FRANK.pdf(x, y), asymptotics.bias(model, x, y, FRANK), rtol=0.25
+    )
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -79,7 +91,9 @@ def test_variance_and_intervals(name):
     x, y = np.linspace(-0.8, 0.8, 9), np.linspace(0.8, -0.8, 9)
     h = {"x": 0.03, "y": 0.03} if name == "quantile_copula" else {"x": 0.1, "y": 0.08}
     model, band = study(name, h, lambda m: asymptotics.normal_interval(m, x, y), 12_000, 100)
-    assert_allclose((band.estimate.var(0) / asymptotics.variance(model, x, y, FRANK)).mean(), 1, atol=0.2)
+    assert_allclose(
+        (band.estimate.var(0) / asymptotics.variance(model, x, y, FRANK)).mean(), 1, atol=0.2
+    )
     centre = band.estimate.mean(0)
     assert 0.92 < ((band.lower <= centre) & (centre <= band.upper)).mean() < 0.98
 
@@ -90,8 +104,15 @@ def test_the_sup_norm_limit():
     def one(key):
         x, y = FRANK.sample(key, 10_000)
         options = {"kernel": "epanechnikov", "bandwidths": h}
-        density, regression = cde.kernel_density(x, **options), cde.kernel_regression(x, y + 1, **options)
-        curves = cde.pdf(density, grid), cde.moment_density(regression, grid), cde.mean(regression, grid)
+        density, regression = (
+            cde.kernel_density(x, **options),
+            cde.kernel_regression(x, y + 1, **options),
+        )
+        curves = (
+            cde.pdf(density, grid),
+            cde.moment_density(regression, grid),
+            cde.mean(regression, grid),
+        )
         cases = (density, "pdf"), (regression, "moment_density"), (regression, "mean")
         return jnp.stack(curves), jnp.stack([asymptotics.sup_error(m, grid, of) for m, of in cases])
 

@@ -22,7 +22,9 @@ ESTIMATORS = {
     "regression": lambda x, y, **o: cde.kernel_regression(x, y, degree=1, **o),
     "local_polynomial": cde.local_polynomial,
     "ensemble": cde.ensemble,
-    "local_parametric": lambda x, y, **o: cde.local_parametric(x, y, form="raw", bandwidths={"x": 2, "y": 1}, **o),
+    "local_parametric": lambda x, y, **o: cde.local_parametric(
+        x, y, form="raw", bandwidths={"x": 2, "y": 1}, **o
+    ),
 }
 
 
@@ -32,14 +34,18 @@ def check_gradient(function, arguments, rtol=1e-5, forward=True):
     flat = lambda v: function(*unravel(v))  # noqa: E731
     both = jax.jit(jax.value_and_grad(flat))
     rng = np.random.default_rng(7)
-    owner = ravel_pytree([jax.tree.map(lambda a, k=k: 0 * a + k, a) for k, a in enumerate(arguments)])[0]
+    owner = ravel_pytree(
+        [jax.tree.map(lambda a, k=k: 0 * a + k, a) for k, a in enumerate(arguments)]
+    )[0]
     for k in range(len(arguments)):
         direction = rng.normal(size=point.shape) * (owner == k)
         expected = ref.slope(lambda v: both(v)[0], point, direction, 1e-6)
         assert abs(expected) > 1e-5
         assert_allclose(both(point)[1] @ direction, expected, rtol=rtol)
     if forward:
-        assert_allclose(jax.jit(lambda v: jax.jvp(flat, (v,), (direction,)))(point)[1], expected, rtol)
+        assert_allclose(
+            jax.jit(lambda v: jax.jvp(flat, (v,), (direction,)))(point)[1], expected, rtol
+        )
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -84,7 +90,9 @@ def test_query_gradients(name, rtol, x64):
         return cde.log_pdf(model, at, 0.3) + cde.quantile(model, at, level)
 
     start = ESTIMATORS[name](X, Y).params
-    check_gradient(answers, [start, X, jnp.array(X[0]), jnp.array(0.3)], rtol, name == "double_kernel")
+    check_gradient(
+        answers, [start, X, jnp.array(X[0]), jnp.array(0.3)], rtol, name == "double_kernel"
+    )
 
 
 def test_samples_and_regions_differentiate(x64):

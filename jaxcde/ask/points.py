@@ -32,7 +32,9 @@ def covariates(model: Model, x: Any) -> Points | None:
     if check_model(model).conditional:
         return model.sample.x.points(x, "x")
     if x is not None:
-        raise ValueError("model is a density of x alone, with nothing to condition on. Leave one out.")
+        raise ValueError(
+            "model is a density of x alone, with nothing to condition on. Leave one out."
+        )
     return None
 
 

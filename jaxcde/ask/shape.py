@@ -95,7 +95,9 @@ def _quantile(model: Model, x: Points | None, q: Array) -> Array:
     if column.continuous:
         low, high = block.support[:, 0]
     else:
-        low, high = _restore(model, jnp.array([0.0, TURN if column.period else len(column.levels) - 1]))
+        low, high = _restore(
+            model, jnp.array([0.0, TURN if column.period else len(column.levels) - 1])
+        )
     ends = jnp.where(levels == 0, low, jnp.where(levels == 1, high, jnp.nan))
 
     def one(z: Array) -> Array:

@@ -78,9 +78,7 @@ class Block(Pytree):
             support = np.array([[-np.inf], [np.inf]]) * np.ones(len(columns))
         bounded = free & (True if traced(support) else np.isfinite(support).any(0))
         values = standard(centred)
-        gap, rank_gap, grain, rank_grain = statistics.per_column(
-            statistics.ties, values, live
-        )
+        gap, rank_gap, grain, rank_grain = statistics.per_column(statistics.ties, values, live)
         smooth = np.array([not column.levels for column in columns], bool)
         coarse = not traced(origin, scale) and (epsilon() * abs(origin) > 0.01 * scale).any()
         return cls(

@@ -79,8 +79,10 @@ def is_missing(values: np.ndarray) -> np.ndarray:
     if data.dtype.kind == "O":  # Comparing pandas' NA gives NA, so ask for a plain True.
         absent = [v is None or not ((v == v) is True or (v == v) is np.True_) for v in data.flat]
         return np.ma.getmaskarray(values) | np.array(absent, bool).reshape(data.shape)
-    return np.ma.getmaskarray(values) | (np.isinf(data) if data.dtype.kind == "f" else False) | (
-        data != data
+    return (
+        np.ma.getmaskarray(values)
+        | (np.isinf(data) if data.dtype.kind == "f" else False)
+        | (data != data)
     )
 
 

@@ -172,7 +172,9 @@ def _columns(side: Side, table: Table, live: Any) -> list[Column]:
     if plain and side.kinds is None and side.levels is None:
         return list(found)
     return [
-        describe(found[k], table.values[k], kinds[k], levels[k], live, label(side.argument, found, k))
+        describe(
+            found[k], table.values[k], kinds[k], levels[k], live, label(side.argument, found, k)
+        )
         for k in range(len(found))
     ]
 

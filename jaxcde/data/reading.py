@@ -154,7 +154,9 @@ def _series(series: Any) -> tuple[np.ndarray, Column]:
 
     dtype = series.dtype
     if dtype.is_numeric() and not dtype.is_integer():
-        return series.cast(nw.Float64).to_numpy() if dtype.is_decimal() else series.to_numpy(), Column()
+        return series.cast(
+            nw.Float64
+        ).to_numpy() if dtype.is_decimal() else series.to_numpy(), Column()
     if dtype.is_numeric():
         return series.to_numpy(), Column()
     if dtype == nw.Datetime and dtype.time_zone:
@@ -168,4 +170,6 @@ def _series(series: Any) -> tuple[np.ndarray, Column]:
         return values, Column(None, "ordered", tuple(series.cat.get_categories().to_list()))
     if dtype == nw.Categorical and series.implementation.is_pandas_like():
         return values, Column(None, "unordered", tuple(series.cat.get_categories().to_list()))
-    return values, Column(None, "unordered" if dtype in (nw.Categorical, nw.Boolean) else "continuous")
+    return values, Column(
+        None, "unordered" if dtype in (nw.Categorical, nw.Boolean) else "continuous"
+    )

@@ -39,7 +39,9 @@ def _quartiles(ordered: Any, fresh: Any) -> Any:
     xp = namespace(ordered)
     rank = xp.cumsum(fresh)
     count = rank[-1]
-    return ordered[xp.searchsorted(rank, xp.stack([count // 4 + 1, count // 2 + 1, count - count // 4]))]
+    return ordered[
+        xp.searchsorted(rank, xp.stack([count // 4 + 1, count // 2 + 1, count - count // 4]))
+    ]
 
 
 def _median(values: Any, mask: Any) -> Any:
@@ -102,7 +104,9 @@ def ties(column: Any, live: Any) -> Ties:
     before, after = xp.maximum(left - 1, 0), xp.minimum(right, total - 1)
     gap = _median(ordered - ordered[before], fresh & (left > 0))
     sides = (left > 0) * 1 + (right < total)
-    beside = xp.maximum(xp.where(left > 0, count[before], 1), xp.where(right < total, count[after], 1))
+    beside = xp.maximum(
+        xp.where(left > 0, count[before], 1), xp.where(right < total, count[after], 1)
+    )
     width = count * (ordered[after] - ordered[before]) / xp.maximum(sides * beside, 1)
     width = xp.clip(width, gap, xp.maximum(gap, high - low))
     first, last = (xp.arcsin(xp.sqrt(xp.minimum(end / total, 1))) for end in (left, right))
@@ -129,7 +133,9 @@ def copies(matrix: Any, live: Any, cell: Any) -> Any:
     xp = namespace(matrix, live)
     matrix = matrix.astype(np.float32)
     matrix = xp.where(matrix == 0, np.float32(0), matrix)  # -0.0 has other bits.
-    odd = np.random.default_rng(0).integers(2**31, size=(2, matrix.shape[1]), dtype=np.uint32) * 2 + 1
+    odd = (
+        np.random.default_rng(0).integers(2**31, size=(2, matrix.shape[1]), dtype=np.uint32) * 2 + 1
+    )
     mixed = matrix.view(np.uint32) * odd[0]
     hashes = (((mixed ^ (mixed >> 15)) * odd[1]).sum(1, dtype=np.uint32) >> 1).astype(np.int32)
     _, order, left, right = _groups(hashes, live)
@@ -137,4 +143,6 @@ def copies(matrix: Any, live: Any, cell: Any) -> Any:
     others = xp.maximum(per_column(tie_counts, matrix, live) - count[:, None], 0)
     by_chance = total * (others / total).prod(1)
     copied = live & (4 * by_chance < count - 1) & (count <= xp.maximum(total**0.5, total / 20))
-    return xp.where(copied & (cell < 0.05), _unsort(order, order[left]), xp.arange(len(live))).astype(np.int32)
+    return xp.where(
+        copied & (cell < 0.05), _unsort(order, order[left]), xp.arange(len(live))
+    ).astype(np.int32)

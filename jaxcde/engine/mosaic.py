@@ -146,7 +146,9 @@ def _with_plain_adds(pair: Pair) -> Pair:
             else:
                 out = step.primitive.bind(*inputs, **step.params)
             known.update(zip(step.outvars, out if step.primitive.multiple_results else [out]))
-        results = [float(v.val) if isinstance(v, Literal) else known[v] for v in program.jaxpr.outvars]
+        results = [
+            float(v.val) if isinstance(v, Literal) else known[v] for v in program.jaxpr.outvars
+        ]
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return rewritten

@@ -51,7 +51,9 @@ def stream(problem: Problem) -> list[list[Array]]:
             for j in range(len(keep)):
                 terms = pair(queries[0], jax.tree.map(lambda leaf, j=j: leaf[j], rows[0]))
                 parts.append([[s[j] * f for f in t.factors] for s, t in zip(scales, terms)])
-            return jax.tree.map(lambda total, *more: total + sum(more[1:], more[0]), sums, *parts), None
+            return jax.tree.map(
+                lambda total, *more: total + sum(more[1:], more[0]), sums, *parts
+            ), None
 
         terms = pair(queries[0], jax.tree.map(lambda leaf: leaf[0], problem.rows))
         start = [[jnp.zeros(length(queries)) for _ in factors] for _, factors in terms]

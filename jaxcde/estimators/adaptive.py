@@ -29,19 +29,36 @@ class AdaptiveKernel(Learned):
 
     def axes(self) -> dict[str, Axis]:
         kernel = self.settings.kernel
-        return {"x": self.x_axis(kernel, self.rule(self.sample.x.width)), "y": self.y_axis(kernel, 0.15)}
+        return {
+            "x": self.x_axis(kernel, self.rule(self.sample.x.width)),
+            "y": self.y_axis(kernel, 0.15),
+        }
 
     def shape(self) -> dict[str, np.ndarray]:
         slopes = np.zeros(len(owners(self.sample.x)))
-        return super().shape() | {"y_warp": neutral(self.y_knots), "slopes": slopes, "kernels": np.zeros(7), "stray": np.zeros(2)}
+        return super().shape() | {
+            "y_warp": neutral(self.y_knots),
+            "slopes": slopes,
+            "kernels": np.zeros(7),
+            "stray": np.zeros(2),
+        }
 
     def trend(self, features: Array, targets: Array) -> Trend:
         """What remains of the targets' trend once a plane is taken out. Here, nothing."""
         return lambda *_: (jnp.zeros(()), targets)
 
     def laws(self, robust: bool = False) -> Callable[..., Law]:
-        sample, shape, features, axis = self.sample, self.params["shape"], self.features(), self.axes()["y"]
-        rows, y, warp = features(sample.x.values), sample.y.values, Warp(shape["y_warp"], self.y_knots)
+        sample, shape, features, axis = (
+            self.sample,
+            self.params["shape"],
+            self.features(),
+            self.axes()["y"],
+        )
+        rows, y, warp = (
+            features(sample.x.values),
+            sample.y.values,
+            Warp(shape["y_warp"], self.y_knots),
+        )
         # An outlier keeps its own kernel, but moves the trend and the spread only so far.
         tame = warp(jnp.clip(y, *2 * sample.y.fences))[:, 0]
         excess, slopes = warp(y)[:, 0] - tame, shape["slopes"] / 2
@@ -63,13 +80,19 @@ class AdaptiveKernel(Learned):
             centre, residuals = level + dot(here, slopes) + follow * drift, residuals - drift
             spread = (shares * residuals**2).sum() + 1e-8
             residuals += excess
-            variances = jnp.exp(2 * self.params["y"] + power * jnp.log((spread + stretch * residuals**2) / TYPICAL))
+            variances = jnp.exp(
+                2 * self.params["y"] + power * jnp.log((spread + stretch * residuals**2) / TYPICAL)
+            )
             # No kernel is narrower than y's resolution, wherever it lands on the warped scale.
             local = (shares * steepness).sum()
             floor = (axis.finest[0] * local) ** 2 + 1e-9
             return Normals(
                 (shares * (1 - tails.sum()), centre + keep * residuals, variances + floor),
-                (tails, jnp.stack([centre, centre, 0]), jnp.stack([*(f * spread + floor for f in factors), 4])),
+                (
+                    tails,
+                    jnp.stack([centre, centre, 0]),
+                    jnp.stack([*(f * spread + floor for f in factors), 4]),
+                ),
                 warp,
                 bounds,
             )
@@ -81,7 +104,9 @@ class AdaptiveKernel(Learned):
         y = self.sample.y
         if not robust:
             return y.values
-        places = jnp.zeros(len(y.values)).at[self.sample.ranking()].set(jnp.arange(len(y.values)) % 233)
+        places = (
+            jnp.zeros(len(y.values)).at[self.sample.ranking()].set(jnp.arange(len(y.values)) % 233)
+        )
         offsets = (places[:, None] * 144 % 233 + 0.5) / 233 - 0.5  # Evenly, by Fibonacci's ratio.
         # A heap among finer values is partly real, so it keeps a broad peak.
         widths = jnp.clip(y.ties.gap, 0.4 * y.ties.grain, y.ties.grain)

@@ -119,7 +119,9 @@ class Conditional(Smoother):
             assert isinstance(law, Positive)
             return jnp.log(law.rough_mass())
 
-        by_rank = jnp.interp(jnp.arange(len(x)) * 1.0, ranks * 1.0, map_items(log_mass, order[ranks]))
+        by_rank = jnp.interp(
+            jnp.arange(len(x)) * 1.0, ranks * 1.0, map_items(log_mass, order[ranks])
+        )
         return jnp.zeros(len(x)).at[order].set(by_rank)
 
     def left_out(self, robust: bool, rows: Array | None = None) -> Array:

@@ -32,9 +32,16 @@ def ensemble(x: Any, y: Any, *, shares: Any = None, **options: Unpack[Options]) 
     if [column.continuous for column in sample.y.columns] == [True]:
         members = [assemble_learned(AdaptiveKernel, sample, first, y_knots=y_knots(sample))]
         plain = sample.groups is None
-        members.append(build_trend(sample, second) if plain else assemble_learned(FullBandwidth, sample, second))
+        members.append(
+            build_trend(sample, second)
+            if plain
+            else assemble_learned(FullBandwidth, sample, second)
+        )
     else:
         members = [assemble_learned(FullBandwidth, sample, first)]
         members.append(assemble(DoubleKernel, sample, read_settings(second), second))
     shared = members[0].sample.replace(valid=members[0].sample.valid & members[1].sample.valid)
-    return stack([member.replace(sample=shared) for member in members], np.ones(2) if shares is None else shares)
+    return stack(
+        [member.replace(sample=shared) for member in members],
+        np.ones(2) if shares is None else shares,
+    )

@@ -21,7 +21,9 @@ class FullBandwidth(Learned):
 
         def law(x: Array, row: Array | None = None, tied: bool = False) -> Law:
             weights = weigh(x, features(x), sample.without(row, robust)).shares(mass)
-            return Mixture(weights, y.widened(axis.param(axis.grain[row]) if tied else None), domain, False)
+            return Mixture(
+                weights, y.widened(axis.param(axis.grain[row]) if tied else None), domain, False
+            )
 
         return law
 

@@ -20,7 +20,15 @@ L = TypeVar("L", bound="Learned")
 
 # How hard the default loss pulls each part of "shape" towards 0: nats over the whole sample for a
 # unit's square. Without it, so many parameters would fit the noise in a few hundred rows.
-PULL = {"x_warp": 4.0, "y_warp": 0.8, "mixing": 2.0, "trend_mixing": 2.0, "stray": 0.0, "trend": 0.0, "slopes": 0.8}
+PULL = {
+    "x_warp": 4.0,
+    "y_warp": 0.8,
+    "mixing": 2.0,
+    "trend_mixing": 2.0,
+    "stray": 0.0,
+    "trend": 0.0,
+    "slopes": 0.8,
+}
 USUAL_PULL = 2.0
 
 
@@ -99,5 +107,7 @@ def assemble_learned(kind: type[L], sample: Sample, options: Options, **fields: 
     model = assemble(kind, sample, read_settings(options), options, x_knots=knots, **fields)
     start = model.shape()
     if shape is not None and jax.tree.map(np.shape, shape) != jax.tree.map(np.shape, start):
-        raise ValueError('bandwidths["shape"] must come from a model of this kind and these columns.')
+        raise ValueError(
+            'bandwidths["shape"] must come from a model of this kind and these columns.'
+        )
     return model.replace(params=model.params | to_device({"shape": shape or start}))

@@ -47,7 +47,9 @@ def log_remaining(sample: Sample, robust: bool, values: Any = 1.0) -> Array:
     """The log of Σ weights * values over the rows that remain when each is left out."""
     values, (labels, *others) = values + jnp.zeros(len(sample)), sample.labels(robust)
     if others or labels.radius:
-        problem = problem_for(sample, robust, "auto", [], _row_alone, jnp.zeros(len(sample)), values)
+        problem = problem_for(
+            sample, robust, "auto", [], _row_alone, jnp.zeros(len(sample)), values
+        )
         ((score, (total,)),) = pair_sums(problem)
         return Term(score, total).log()
     values *= 1.0 if sample.weights is None else sample.weights
@@ -105,7 +107,9 @@ def mixture_left_out(
     else:
         total += x.norm(x.data).score
     for (score, (value,)), mass in zip(sums, masses):
-        total += Term(score, value).log() - log_remaining(sample, robust, 1.0 if mass is None else mass)
+        total += Term(score, value).log() - log_remaining(
+            sample, robust, 1.0 if mass is None else mass
+        )
     return total
 
 

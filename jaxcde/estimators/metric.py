@@ -50,7 +50,9 @@ class Metric:
         self.categories = Window(kernels, params[self.columns], rows[1][:, self.columns])
 
     def _project(self, features: Array) -> Array:
-        return dot(features * self.rates, self.mixing) if self.mixing.size else features * self.rates
+        return (
+            dot(features * self.rates, self.mixing) if self.mixing.size else features * self.rates
+        )
 
     def squares(self, features: Array) -> Array:
         """The squared distance from one point to every row."""

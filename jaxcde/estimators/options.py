@@ -81,7 +81,9 @@ def read_settings(options: Options, kernel: str = "gaussian") -> Settings:
         kernel=chosen,
         y_kernel=kernels.get(options.get("y_kernel") or chosen, "y_kernel"),
         form=choose("form", options.get("form", "proper"), ("proper", "raw", "positive")),
-        fallback=choose("fallback", options.get("fallback", "marginal"), ("marginal", "zero", "floor")),
+        fallback=choose(
+            "fallback", options.get("fallback", "marginal"), ("marginal", "zero", "floor")
+        ),
         engine=choose("engine", options.get("engine", "auto"), ENGINES),
     )
 

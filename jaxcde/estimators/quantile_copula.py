@@ -44,7 +44,9 @@ def unit_kernel(base: Kernel, boundary: str | None) -> Kernel:
         return base
     if boundary == "normal_scores":
         return NormalScores(base)
-    adapted = {"reflection": Reflected, "local_polynomial": LocalLinear}.get(str(boundary), Truncated)
+    adapted = {"reflection": Reflected, "local_polynomial": LocalLinear}.get(
+        str(boundary), Truncated
+    )
     return adapted(base, 0.0, 1.0, UNIFORM_SD)
 
 
@@ -76,11 +78,16 @@ class QuantileCopula(Conditional):
                 kernels=[unit if flag else kernel for flag, kernel in zip(ranked, axis.kernels)],
                 share=self.rule(),
                 finest=xp.where(ranked, share * ties.rank_gap, axis.finest),
-                grain=axis.grain if axis.grain is None else xp.where(ranked, share * ties.rank_grain, axis.grain),
+                grain=axis.grain
+                if axis.grain is None
+                else xp.where(ranked, share * ties.rank_grain, axis.grain),
                 ranked=ranked,
             )
 
-        x, y = self.x_axis(self.margin_kernel, self.rule(1)), self.y_axis(self.margin_kernel, self.rule(1))
+        x, y = (
+            self.x_axis(self.margin_kernel, self.rule(1)),
+            self.y_axis(self.margin_kernel, self.rule(1)),
+        )
         return {
             "x": on_ranks(x, self.settings.kernel, self._x_ranked, 1 / 4),
             "y": on_ranks(y, self.settings.y_kernel, self._y_ranked, 1 / 2),
@@ -139,7 +146,9 @@ class QuantileCopula(Conditional):
                 shares = jax.vmap(law.density)(jnp.arange(levels)[:, None] * 1.0)
                 shares = jnp.maximum(shares, 1e-12)
                 unit_kernels[k] = Cells(unit_kernels[k], shares)
-                margins.append(Margin(dataclasses.replace(window, kernels=[Relative(shares)]), None))
+                margins.append(
+                    Margin(dataclasses.replace(window, kernels=[Relative(shares)]), None)
+                )
             elif self.proper:
                 margins.append(Margin(window, smooth_cdf(window, self._weights)))
             else:
@@ -194,7 +203,9 @@ class QuantileCopula(Conditional):
 
         def respond(moving: Any, model: "QuantileCopula") -> list[Factor]:
             (y, margins), floors = model.replace(params=moving).response(), model.floors(robust)
-            own, of_margin = (scored_at(model.params[key], floors.get(key)) for key in ("y", "margin"))
+            own, of_margin = (
+                scored_at(model.params[key], floors.get(key)) for key in ("y", "margin")
+            )
             return [Factor(y, own, model.proper)] + [
                 Factor(margin.window, of_margin[..., k : k + 1])
                 for k, margin in enumerate(margins)

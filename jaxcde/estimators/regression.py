@@ -127,4 +127,6 @@ def kernel_regression(
         options.get("groups"),
         options.get("lags"),
     )
-    return assemble(KernelRegression, sample, settings, options, degree=check_degree(degree, sample))
+    return assemble(
+        KernelRegression, sample, settings, options, degree=check_degree(degree, sample)
+    )

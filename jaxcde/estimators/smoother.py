@@ -55,7 +55,9 @@ class Axis(NamedTuple):
     @property
     def units(self) -> Any:
         scaled = np.array([kernel.scaled for kernel in self.kernels], bool)
-        return namespace(self.block.scale).where(scaled & ~np.asarray(self.ranked), self.block.scale, 1)
+        return namespace(self.block.scale).where(
+            scaled & ~np.asarray(self.ranked), self.block.scale, 1
+        )
 
     @property
     def limits(self) -> np.ndarray:
@@ -153,7 +155,8 @@ class Smoother(Model):
 
     def collapsed(self) -> Array:
         flags = [
-            (self.params[key] < axis.limits[0] + 1e-3) & np.array([not c.levels for c in axis.block.columns])
+            (self.params[key] < axis.limits[0] + 1e-3)
+            & np.array([not c.levels for c in axis.block.columns])
             for key, axis in self._tuned().items()
         ]
         return jnp.concatenate(flags).any()
@@ -185,7 +188,9 @@ class Smoother(Model):
         """Narrow kernels: fine structure is invisible from the rule of thumb."""
         axes = self.axes()
         narrow = {
-            key: jnp.maximum(p - math.log(8 if key == "x" else 3), axes[key].param(axes[key].finest))
+            key: jnp.maximum(
+                p - math.log(8 if key == "x" else 3), axes[key].param(axes[key].finest)
+            )
             for key, p in self.params.items()
         }
         return [narrow]

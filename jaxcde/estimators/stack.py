@@ -99,7 +99,9 @@ class Stack(Model):
 
         def score(column: Array) -> Array:
             points = jnp.where(jnp.arange(x.shape[1]) == column, x[donors], x[rows])
-            return map_items(lambda i: laws(*i, True).log_density(sample.y.values[i[1]]), (points, rows))
+            return map_items(
+                lambda i: laws(*i, True).log_density(sample.y.values[i[1]]), (points, rows)
+            )
 
         scores = jax.lax.map(score, jnp.arange(-1, x.shape[1]))
         return jnp.clip(scores[0] - scores[1:], -10, 10).mean(1)
@@ -109,7 +111,10 @@ class Stack(Model):
         if self.sample.x.width > 1:
             relevance, names = np.asarray(self.relevance()), self.sample.x.names("x")
             order = [k for k in np.argsort(-relevance) if relevance[k] > 0.05 * max(1, *relevance)]
-            lines.append("covariates that matter, most first: " + (brief([names[k] for k in order]) or "none"))
+            lines.append(
+                "covariates that matter, most first: "
+                + (brief([names[k] for k in order]) or "none")
+            )
         return lines
 
 
@@ -125,26 +130,42 @@ def stack(members: Sequence[Model], shares: Any = None) -> Stack:
     [0. 1.]
     """
     members = tuple(members)
-    if not members or not all(isinstance(m, Model) and m.proper and not m.regression for m in members):
+    if not members or not all(
+        isinstance(m, Model) and m.proper and not m.regression for m in members
+    ):
         raise ValueError('members must be one or more densities with form="proper".')
     sample, checks = members[0].sample, [member.sample.valid for member in members]
     for other in (member.sample for member in members if member.sample is not sample):
         same = jax.tree.structure(other) == jax.tree.structure(sample) and len(other) == len(sample)
-        pairs = zip(*(jax.tree.leaves(s.replace(valid=None)) for s in (sample, other))) if same else ()
+        pairs = (
+            zip(*(jax.tree.leaves(s.replace(valid=None)) for s in (sample, other))) if same else ()
+        )
         differs = sum((~jnp.isclose(a, b, atol=1e-5)).any() for a, b in pairs) if same else 1
         require(differs, "members must share their data, weights, kinds and support.", checks)
     if shares is not None:
         shares = as_numbers(as_array(shares, "shares"), "shares")
-        wrong = shares.shape != (len(members),) or ~((shares >= 0).all() & (0 < shares.sum()) & (shares.sum() < np.inf))
-        require(wrong, f"shares must be {len(members)} numbers, none negative and not all 0.", checks)
-    logs = np.zeros(len(members)) if shares is None else namespace(shares).log(shares / shares.sum() + 1e-12)
+        wrong = shares.shape != (len(members),) or ~(
+            (shares >= 0).all() & (shares.sum() > 0) & (shares.sum() < np.inf)
+        )
+        require(
+            wrong, f"shares must be {len(members)} numbers, none negative and not all 0.", checks
+        )
+    logs = (
+        np.zeros(len(members))
+        if shares is None
+        else namespace(shares).log(shares / shares.sum() + 1e-12)
+    )
     valid = jnp.stack(checks).all() if traced(checks) else sample.valid
     model = Stack(
         sample.replace(valid=valid),
         {"members": tuple(member.params for member in members), "shares": to_device(logs)},
         tuple(member.replace(sample=None, params=None) for member in members),
     )
-    return model if shares is not None else model.replace(params=model.params | {"shares": _weigh(model)})
+    return (
+        model
+        if shares is not None
+        else model.replace(params=model.params | {"shares": _weigh(model)})
+    )
 
 
 @jax.jit

@@ -34,13 +34,24 @@ class TrendKernel(AdaptiveKernel):
 
     def shape(self) -> dict[str, np.ndarray]:
         x = self.sample.x
-        return super().shape() | {"trend": np.zeros(x.width), "trend_mixing": no_mixing(x), "ridge": np.zeros(2)}
+        return super().shape() | {
+            "trend": np.zeros(x.width),
+            "trend_mixing": no_mixing(x),
+            "ridge": np.zeros(2),
+        }
 
     def _lengths(self) -> Array:
-        return self.axes()["x"].param(0.7 * self.sample.x.width**0.5) - self.params["shape"]["trend"]
+        return (
+            self.axes()["x"].param(0.7 * self.sample.x.width**0.5) - self.params["shape"]["trend"]
+        )
 
     def trend(self, features: Array, targets: Array) -> Trend:
-        sample, shape, x, size = self.sample, self.params["shape"], self.sample.x.values, len(self.centres)
+        sample, shape, x, size = (
+            self.sample,
+            self.params["shape"],
+            self.sample.x.values,
+            len(self.centres),
+        )
         anchors = features[self.centres], x[self.centres]
         metric = Metric(self.axes()["x"], self._lengths(), shape["trend_mixing"], anchors)
         used = jnp.arange(size) < sample.live.sum()
@@ -73,7 +84,10 @@ class TrendKernel(AdaptiveKernel):
             if row is not None:  # It would leak through its neighbours' residuals, so refit those.
                 pull = own[row] * inflation(own[row], leverage[row])
                 here_shared, shared = dot(score, scores[row]), dot(scores, scores[row])
-                level, moved = level - here_shared * pull * errors[row], errors + shared * (pull * errors[row])
+                level, moved = (
+                    level - here_shared * pull * errors[row],
+                    errors + shared * (pull * errors[row]),
+                )
                 others = inflation(own * (labels != labels[row]), leverage + shared**2 * pull)
                 doubt += here_shared**2 * pull
             # Each residual is from a fit without its own row, rescaled to the doubt at this point.

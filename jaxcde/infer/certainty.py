@@ -45,4 +45,6 @@ def _band(estimate: Array, drawn: Array, of: str, responses: int) -> Band:
     lower, upper = estimate - width, estimate + width
     if of in ("pdf", "cdf"):  # A raw estimate may itself be out of range.
         lower = jnp.maximum(lower, jnp.minimum(estimate, 0))
-    return Band(estimate, lower, jnp.minimum(upper, jnp.maximum(estimate, 1)) if of == "cdf" else upper)
+    return Band(
+        estimate, lower, jnp.minimum(upper, jnp.maximum(estimate, 1)) if of == "cdf" else upper
+    )

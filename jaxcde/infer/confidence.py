@@ -57,9 +57,13 @@ def confidence_band(
         raise ValueError(f"level has shape {level.shape}. Pass one number.")
     if of != "pdf" and any(column.period for column in model.sample.y.columns):
         raise ValueError("y is periodic, so only its density has a band. Pass of='pdf'.")
-    points, across = (covariates(model, x), None) if of in ("mean", "slope") else shifted(model, x, y)
+    points, across = (
+        (covariates(model, x), None) if of in ("mean", "slope") else shifted(model, x, y)
+    )
     if across is not None:
-        across = read_levels(across, "y") if of == "quantile" else model.sample.y.points(across, "y")
+        across = (
+            read_levels(across, "y") if of == "quantile" else model.sample.y.points(across, "y")
+        )
     options = of, check_count(draws, "draws"), check_scheme(scheme), bool(uniform)
     return _band(key, model, points, across, estimate, level, *options)
 
@@ -96,7 +100,9 @@ def _band(
 class _Limits:
     """Each method returns lower and upper limits of shape (m, k), in the data's units."""
 
-    def __init__(self, model: Model, x: Array, deviations: Deviations, level: Array, uniform: bool) -> None:
+    def __init__(
+        self, model: Model, x: Array, deviations: Deviations, level: Array, uniform: bool
+    ) -> None:
         self.sample, self.pilot, self.x = model.sample, Pilot(model), x
         self.deviations, self.level, self.uniform = deviations, level, uniform
 
@@ -119,18 +125,28 @@ class _Limits:
             squares *= jnp.maximum(variance.sum() / (alone + 1e-30), 1)
         count = squares * unit + 1e-18
         ratios = deviations / jnp.sqrt(variance + 3 / 8 * count**2)
-        return value, count + 0 * value, self._extremes(ratios, asked(value) if callable(asked) else asked)
+        return (
+            value,
+            count + 0 * value,
+            self._extremes(ratios, asked(value) if callable(asked) else asked),
+        )
 
     def _on_grid(self, terms_at: Any, points: Array, asked: Array) -> tuple[Array, Array, Array]:
         """`_proportions` for every x, in tiles of y, with the critical value."""
 
         def tile(item: tuple[Array, Array]) -> Any:
             terms, units = jax.vmap(terms_at, out_axes=(1, 0))(item[0])
-            return map_items(lambda i: self._proportions(i[0], terms, units, i[1]), (self.x, item[1].T))
+            return map_items(
+                lambda i: self._proportions(i[0], terms, units, i[1]), (self.x, item[1].T)
+            )
 
         tiles = split((points, asked.T), max(32 * tile_size() // len(self.sample), 1))
         value, count, extremes = (jnp.hstack(part) for part in jax.lax.map(tile, tiles))
-        extremes = extremes.reshape(-1, len(self.deviations.noise)) if self.uniform else extremes[:, : len(points)]
+        extremes = (
+            extremes.reshape(-1, len(self.deviations.noise))
+            if self.uniform
+            else extremes[:, : len(points)]
+        )
         return value[:, : len(points)], count[:, : len(points)], self._critical(extremes)
 
     def pdf(self, asked: Array, points: Array) -> tuple[Array, Array]:
@@ -144,7 +160,9 @@ class _Limits:
 
     def _below(self, point: Array) -> tuple[Array, Array]:
         # A step has no bias in y. The slack keeps a row at the point itself below it.
-        return 1.0 * (self.sample.y.values[:, 0] <= point[0] + 1e-6 * (1 + abs(point[0]))), jnp.ones(())
+        return 1.0 * (
+            self.sample.y.values[:, 0] <= point[0] + 1e-6 * (1 + abs(point[0]))
+        ), jnp.ones(())
 
     def cdf(self, asked: Array, points: Array) -> tuple[Array, Array]:
         return _binomial(*self._on_grid(self._below, points, asked))
@@ -153,7 +171,9 @@ class _Limits:
         """Where the band of the cdf crosses each level, rounded outwards to a grid of the rows."""
         sample, block = self.sample, self.sample.y
         places = jnp.sin(jnp.linspace(0, jnp.pi / 2, min(QUANTILE_GRID, 2 * len(sample)))) ** 2
-        grid = block.values[sample.ranking()[jnp.round(places * (sample.live.sum() - 1)).astype(int)]]
+        grid = block.values[
+            sample.ranking()[jnp.round(places * (sample.live.sum() - 1)).astype(int)]
+        ]
         terms = jax.vmap(self._below, out_axes=(1, 0))(grid)[0]
 
         def one(item: tuple[Array, Array]) -> Any:
@@ -182,7 +202,9 @@ class _Limits:
         def one(item: tuple[Array, Array]) -> Any:
             rows, floors = (part[which] for part in pilot.rows(item[0]))
             residuals, spread, freedom = pilot.residuals(item[0], y / unit)
-            deviations, variance = jax.vmap(self.deviations, (0, None, None), (1, 0))(rows, residuals, 0.0)
+            deviations, variance = jax.vmap(self.deviations, (0, None, None), (1, 0))(
+                rows, residuals, 0.0
+            )
             pooled = jnp.maximum((rows * rows).sum(1), floors)[:, None] * spread
             ratios = (deviations / jnp.sqrt(variance + 1e-30)).reshape(len(deviations), -1)
             value = jnp.matmul(rows, y, precision="highest")
@@ -191,7 +213,9 @@ class _Limits:
 
         value, error, freedom, extremes = map_items(one, (self.x, asked))
         freedom = jnp.maximum(freedom, 2)
-        width = error * jnp.sqrt(freedom * jnp.expm1(self._critical(extremes) ** 2 / (freedom - 0.5)))
+        width = error * jnp.sqrt(
+            freedom * jnp.expm1(self._critical(extremes) ** 2 / (freedom - 0.5))
+        )
         if slope:
             scale = self.sample.x.scale[jnp.array(pilot.fit.columns)]
             return (value - width) / scale, (value + width) / scale

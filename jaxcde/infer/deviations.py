@@ -26,10 +26,15 @@ class Deviations:
         if n > POOLS:
             shuffled = jax.random.permutation(dealing, n)
             if sample.groups is None:  # Equal pools, which a product can sum. Row n is padding.
-                self.hands = jnp.pad(shuffled, (0, -n % POOLS), constant_values=n).reshape(-1, POOLS).T
+                self.hands = (
+                    jnp.pad(shuffled, (0, -n % POOLS), constant_values=n).reshape(-1, POOLS).T
+                )
                 count = jnp.asarray(POOLS)
             else:
-                unit, count = jnp.where(count > POOLS, shuffled[unit] % POOLS, unit), jnp.minimum(count, POOLS)
+                unit, count = (
+                    jnp.where(count > POOLS, shuffled[unit] % POOLS, unit),
+                    jnp.minimum(count, POOLS),
+                )
         self.pool = unit
         keys = jax.vmap(jax.random.fold_in, (None, 0))(drawing, jnp.arange(draws))
         self.noise = jax.vmap(lambda key: draw(key, self.size, count, scheme))(keys) - 1
@@ -42,5 +47,7 @@ class Deviations:
 
     def __call__(self, weights: Array, terms: Array, centre: Array) -> tuple[Array, Array]:
         """For termᵢ = weights[i] * (terms[i] − centre): (draws, k) deviations, and their variance."""
-        pooled = self._pooled(weights, terms) - self._pooled(weights, jnp.ones((len(terms), 1))) * centre
+        pooled = (
+            self._pooled(weights, terms) - self._pooled(weights, jnp.ones((len(terms), 1))) * centre
+        )
         return self.noise @ pooled, (pooled * pooled).sum(0)

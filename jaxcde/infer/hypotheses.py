@@ -46,7 +46,9 @@ def independence_test(
     >>> bool(cde.independence_test(jax.random.key(1), cde.double_kernel(x, y)).p_value < 0.01)
     True
     """
-    return covariate_test(key, model, range(check_model(model).sample.x.width), draws=draws, scheme=scheme)
+    return covariate_test(
+        key, model, range(check_model(model).sample.x.width), draws=draws, scheme=scheme
+    )
 
 
 def covariate_test(
@@ -80,11 +82,16 @@ def group_test(
     sample = check_model(model).sample
     block, valid = read_block(Side(labels, "labels", "unordered", levels, varied=True), sample)
     model = model.replace(sample=sample.replace(valid=sample.valid & valid))
-    given, options = tuple(range(sample.x.width)), (check_count(draws, "draws"), check_scheme(scheme))
+    given, options = (
+        tuple(range(sample.x.width)),
+        (check_count(draws, "draws"), check_scheme(scheme)),
+    )
     return _test(key, model, to_device(block), (0,), given, *options)
 
 
-def _waves(block: Block, columns: Sequence[int], shares: Array, count: int) -> list[tuple[Array, float]]:
+def _waves(
+    block: Block, columns: Sequence[int], shares: Array, count: int
+) -> list[tuple[Array, float]]:
     """Functions of each column, with weights that favour the smoothest."""
     out: list[tuple[Array, float]] = []
     for k in columns:
@@ -142,9 +149,14 @@ def _test(
     settings = [(jnp.ones(len(sample)), 1.0)]
     settings += [(wave, weight / 2) for wave, weight in _waves(sample.x, given, shares, 2)]
     if (size := len(responses) * len(causes) * len(settings)) > MAX_FEATURES:
-        raise ValueError(f"model has too many columns or levels: {size:,} terms, over {MAX_FEATURES:,}.")
+        raise ValueError(
+            f"model has too many columns or levels: {size:,} terms, over {MAX_FEATURES:,}."
+        )
     values = _residuals(model, given, jnp.stack([wave for wave, _ in responses + causes], 1))
-    deviations, (response, cause) = Deviations(key, sample, draws, scheme), jnp.split(values, [len(responses)], 1)
+    deviations, (response, cause) = (
+        Deviations(key, sample, draws, scheme),
+        jnp.split(values, [len(responses)], 1),
+    )
     importance = np.outer(*([weight for _, weight in part] for part in (responses, causes))).ravel()
     products = (response[:, :, None] * cause[:, None]).reshape(len(sample), -1)
 
@@ -152,7 +164,9 @@ def _test(
         terms = products * setting[:, None]
         total = weighted_sum(shares, terms)
         drawn, variance = deviations(shares, terms, total)
-        return (jnp.vstack([total, drawn]) ** 2 / (variance + 1e-12 / sample.size) * importance).sum(1)
+        return (
+            jnp.vstack([total, drawn]) ** 2 / (variance + 1e-12 / sample.size) * importance
+        ).sum(1)
 
     weights = np.array([weight for _, weight in settings])
     sums = jax.lax.map(within, jnp.stack([wave for wave, _ in settings]))

@@ -32,7 +32,9 @@ def plain_params(model: Model) -> dict[str, Array]:
     parts: Any = model.sample, {}, {}, None, read_settings({})
     kind = DoubleKernel if model.conditional else KernelDensity
     pilot: Smoother = KernelRegression(*parts, 0) if model.regression else kind(*parts)
-    start = {key: axis.param(jnp.maximum(axis.share, axis.finest)) for key, axis in pilot.axes().items()}
+    start = {
+        key: axis.param(jnp.maximum(axis.share, axis.finest)) for key, axis in pilot.axes().items()
+    }
     batch = 256 if len(model.sample) > EXACT_ROWS else None
     return select(pilot.replace(params=start), batch=batch)[0].params
 
@@ -81,7 +83,9 @@ class Pilot:
         weights, basis, inverted = self.wide.solved(x, self.sample.shares)
         weights = weights.value()
         solver = jnp.matmul(inverted, basis, precision="highest")
-        residuals = y - jnp.matmul(basis.T, jnp.matmul(solver * weights, y, precision="highest"), precision="highest")
+        residuals = y - jnp.matmul(
+            basis.T, jnp.matmul(solver * weights, y, precision="highest"), precision="highest"
+        )
         left = jnp.maximum(1 - (weights**2 * (solver * basis).sum(0)).sum(), 1e-3)
         freedom = left / (weights**2).sum()
         # With hardly any rows to spare, the spread of all of y is the better guess.

@@ -91,7 +91,9 @@ class Mixture(Law):
             for k, column in enumerate(columns):
                 later = functools.reduce(multiply, masses[k + 1 :], 1.0)
                 shares = weights.times(Term(0.0, later)).shares(masses[k])
-                point.append(Mixture(shares, column, domains[k], self.signed).quantile(levels[k, None]))
+                point.append(
+                    Mixture(shares, column, domains[k], self.signed).quantile(levels[k, None])
+                )
                 weights = weights.times(column.terms(point[k]))
             return jnp.concatenate(point)
 

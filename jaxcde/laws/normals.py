@@ -40,7 +40,9 @@ class Normals(Law):
 
     def _log_free(self, point: Array) -> Array:
         (t,), (slope,) = self.warp(point), self.warp.slope(point)
-        near = self._total(lambda a, mean, v: a * lax.rsqrt(v) * jnp.exp((t - mean) ** 2 / (-2 * v)))
+        near = self._total(
+            lambda a, mean, v: a * lax.rsqrt(v) * jnp.exp((t - mean) ** 2 / (-2 * v))
+        )
         share, mean, variance = (part[-1] for part in self.parts[1])
         far = jnp.log(share * lax.rsqrt(variance)) - (t - mean) ** 2 / (2 * variance)
         value = jnp.where(near > 1e-15, jnp.log(jnp.maximum(near, 1e-15)), far)
@@ -83,7 +85,10 @@ class Normals(Law):
         centre, sd = self._bulk()
         shares, means, variances = (jnp.concatenate(both) for both in zip(*self.parts))
         counts, reach = shares > 2e-6, 6 * jnp.sqrt(variances)
-        ends = jnp.where(counts, means - reach, centre).min(), jnp.where(counts, means + reach, centre).max()
+        ends = (
+            jnp.where(counts, means - reach, centre).min(),
+            jnp.where(counts, means + reach, centre).max(),
+        )
         points = self.warp.inverse(lax.stop_gradient(jnp.stack([centre, *ends]))[:, None])[:, 0]
         middle, low, high = lax.stop_gradient(points)
         scale = sd / self.warp.slope(middle[None])[0]
@@ -92,7 +97,10 @@ class Normals(Law):
         places, lengths = self.warp.places[0], self.warp.lengths[0]
         bends = lengths / jnp.hypot(scale, places - middle)
         near = abs(self.warp(places[:, None])[:, 0] - centre) < 4 * sd
-        width = jnp.minimum(jnp.where(shares > 1e-4 * shares.max(), widths, 1).min(), jnp.where(near, bends, 1).min())
+        width = jnp.minimum(
+            jnp.where(shares > 1e-4 * shares.max(), widths, 1).min(),
+            jnp.where(near, bends, 1).min(),
+        )
         if self.bounds is not None:  # Mirror images may reach further in than the kernels do.
             bottom, top = self.bounds.low, self.bounds.high
             low, high = jnp.minimum(low, 2 * top - high), jnp.maximum(high, 2 * bottom - low)

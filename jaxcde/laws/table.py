@@ -75,7 +75,9 @@ class Table:
 
     def _around(self) -> tuple[Array, Array]:
         """Each node's neighbours. Beyond an end there is nothing, or the other end."""
-        before, after = (self.values[-2:-1], self.values[1:2]) if self.periodic else [jnp.zeros(1)] * 2
+        before, after = (
+            (self.values[-2:-1], self.values[1:2]) if self.periodic else [jnp.zeros(1)] * 2
+        )
         return jnp.concatenate([before, self.left]), jnp.concatenate([self.right, after])
 
     def _peaks(self) -> Array:

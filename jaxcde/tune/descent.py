@@ -36,7 +36,9 @@ def descent(memory: int = 8) -> optax.GradientTransformationExtraArgs:
 
         # Where the loss curves down, or at the start, the memory knows nothing: go downhill.
         convex = taken @ (gradient - state.gradient) > 0
-        kept = jax.tree.map(lambda a, b: jnp.where(convex, a, b), state.memory, curvature.init(params))
+        kept = jax.tree.map(
+            lambda a, b: jnp.where(convex, a, b), state.memory, curvature.init(params)
+        )
         newton, remembered = curvature.update(gradient, kept, params)
         length = jnp.where(jnp.isinf(state.value), STRIDE / 2, 2 * abs(taken).max())
         downhill = gradient / jnp.maximum(abs(gradient).max(), 1e-37) * length

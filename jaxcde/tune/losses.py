@@ -42,7 +42,9 @@ def loo_loss(
     >>> loss, grads = jax.value_and_grad(cde.loo_loss)(model.params, model)
     """
     if criterion not in ("likelihood", "least_squares"):
-        raise ValueError(f"criterion={criterion!r} is unknown. Pass 'likelihood' or 'least_squares'.")
+        raise ValueError(
+            f"criterion={criterion!r} is unknown. Pass 'likelihood' or 'least_squares'."
+        )
     if jax.tree.structure(params) != jax.tree.structure(check_model(model).params):
         raise ValueError("params must be laid out as model.params is. It is not `bandwidths`.")
     if rows is not None:
@@ -67,7 +69,9 @@ def row_losses(model: Model, left_out: Array, rows: Array, criterion: str, robus
     if criterion == "least_squares":
         losses = _roughness(model, rows, robust) - 2 * jnp.exp(left_out) + penalty
         return losses * jnp.exp(-block.log_scale)
-    return penalty + block.log_scale - (with_heavy_tail(left_out, model, rows) if robust else left_out)
+    return (
+        penalty + block.log_scale - (with_heavy_tail(left_out, model, rows) if robust else left_out)
+    )
 
 
 def row_shares(model: Model, robust: bool) -> Array:

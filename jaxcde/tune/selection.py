@@ -130,4 +130,6 @@ def _select(
     # A user's optimiser may also stall by diverging, so its gradient must have dropped.
     flat = jnp.isfinite(search.slope) if own else search.slope <= 0.02 * search.first[1] + 1e-3
     converged = search.settled & jnp.isfinite(least) & flat
-    return lax.stop_gradient((tuned.params, Report(least, search.steps, converged, tuned.collapsed())))
+    return lax.stop_gradient(
+        (tuned.params, Report(least, search.steps, converged, tuned.collapsed()))
+    )
