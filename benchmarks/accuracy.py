@@ -60,7 +60,7 @@ def networks(x, y, test_x, test_y, warm):
 
 
 def near_copies(x, y, test_x, test_y):
-    """Test rows within a hundredth of a standard deviation of a training row's y, and a tenth of its x."""
+    """Test rows within 0.01 sd of a training row's y and 0.1 sd of each of its x."""
     if x.shape[1] == 1:  # On a line, such neighbours are the rule.
         return np.zeros(len(test_y), bool)
     close = (abs(test_x[:, None] - x) <= 0.1 * x.std(0)).all(2)

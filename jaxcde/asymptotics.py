@@ -58,8 +58,8 @@ def variance(model: Conditional, x: Any, y: Any, truth: Any = None) -> Array:
 def normal_interval(model: Conditional, x: Any, y: Any, level: Any = 0.95) -> Band:
     """Pointwise intervals from the normal limit, cut at zero.
 
-    They are for the estimator's own mean. At the best bandwidths its bias is as large as their width:
-    for the true density, use `confidence_band`.
+    They are for the estimator's own mean. At the best bandwidths its bias is as large as their
+    width: for the true density, use `confidence_band`.
     """
     level = read_levels(level, "level", closed=False)
     width = ndtri((1 + level) / 2) * jnp.sqrt(variance(model, x, y))
@@ -111,7 +111,7 @@ def _sup_error(model: Smoother, x: Points, of: str) -> Array:
 
 
 def _equivalent(kernel: Any, degree: int) -> tuple[float, float]:
-    """The second moment and the squared integral of the kernel that a local polynomial amounts to."""
+    """The second moment and the roughness of the kernel that a local polynomial amounts to."""
     if not isinstance(kernel, Symmetric):
         raise ValueError("These limits do not cover beta kernels. Pass kernel='epanechnikov'.")
     edges = np.linspace(-kernel.reach, kernel.reach, 65)

@@ -48,6 +48,7 @@ def fit(
         raise ValueError("estimator must be a constructor, such as jaxcde.double_kernel.")
     if options.get("engine") == "mosaic" and not on_hopper():
         raise ValueError('engine="mosaic" needs a Hopper GPU or newer. Pass engine="auto".')
+    start: Model
     if y is None and estimator in (None, kernel_density):
         start = kernel_density(x, **options)
     else:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxcde.data.block import TURN
@@ -136,7 +135,7 @@ class Model(Pytree):
 
     def __repr__(self) -> str:
         sample = self.sample
-        if traced(self) or np.ndim(getattr(sample, "live", None)) != 1:
+        if traced(self) or sample is None or sample.live.ndim > 1:
             return f"<{self.name}, traced or batched>"
         given = f" given {brief(sample.x.names('x'))}" if self.conditional else ""
         responses = brief(sample.y.names("y" if self.conditional else "x"))

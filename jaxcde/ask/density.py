@@ -1,6 +1,5 @@
 """The density and the distribution function at given points."""
 
-import functools
 from typing import Any
 
 import jax
@@ -53,7 +52,7 @@ def _read(model: Model, x: Any, y: Any, grid: bool) -> tuple[Points | None, Poin
     return x, y, bool(grid)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@jax.jit(static_argnums=(3, 4))
 def _evaluate(model: Model, x: Points | None, y: Points, grid: bool, question: str) -> Array:
     block, laws = model.sample.y, model.laws()
     t, missing, infinite = block.standardise(y)

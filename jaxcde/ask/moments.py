@@ -1,6 +1,5 @@
 """Means and other expectations given x."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from jax import Array
 
 from jaxcde.ask.points import check_model, covariates, each_x, shifted
 from jaxcde.data.block import TURN, Points
+from jaxcde.data.reading import label
 from jaxcde.model import Model
 
 
@@ -33,7 +33,7 @@ def moment_density(model: Model, x: Any) -> Array:
 
 
 def slope(model: Model, x: Any) -> Array:
-    """The derivative of `mean` in each continuous covariate, along a last axis if there are several."""
+    """The derivative of `mean` in each continuous covariate, with a last axis for several."""
     _check_numeric(model, "slope")
     if all(column.levels for column in model.sample.x.columns) or model.sample.y.width > 1:
         raise ValueError("slope needs a continuous covariate, and one response.")
@@ -67,7 +67,7 @@ def effective_size(model: Model, x: Any) -> Array:
 def _check_numeric(model: Model, question: str) -> None:
     for k, column in enumerate(check_model(model).sample.y.columns):
         if not column.numeric:
-            name = model.sample.y.label("y", k)
+            name = label("y", model.sample.y.columns, k)
             raise ValueError(f"{name} holds text, which has no {question}. Ask for pdf or modes.")
 
 
@@ -75,7 +75,7 @@ def _squeeze(values: Array) -> Array:
     return values[0] if len(values) == 1 else values
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _mean(model: Model, x: Points | None, times_density: bool) -> Array:
     means, sample = model.means(), model.sample
 
@@ -114,7 +114,7 @@ def _variance(model: Model, x: Points | None) -> Array:
     return each_x(model, x, one)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _expect(model: Model, x: Points | None, psi: Callable[[Array], Array]) -> Array:
     def in_units(point: Array) -> Array:
         return jnp.asarray(psi(_squeeze(model.sample.y.restore(point)))) * 1.0

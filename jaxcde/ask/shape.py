@@ -1,13 +1,12 @@
 """Points of the response: quantiles, draws, modes and regions."""
 
-import functools
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcde.ask.points import (
@@ -52,10 +51,10 @@ def sample(key: Array, model: Model, x: Any = None, shape: int | Sequence[int] =
     """Draws of y given each x, with shape (*shape, m), and a last axis for a vector y."""
     points = covariates(model, x)
     model.sample.y.check_precision("y")
-    shape = (shape,) if isinstance(shape, numbers.Integral) else shape
-    if not all(isinstance(size, numbers.Integral) and size >= 0 for size in shape):  # type: ignore[union-attr]
+    sizes = np.atleast_1d(shape)
+    if sizes.ndim > 1 or (sizes.size and (sizes.dtype.kind not in "iu" or sizes.min() < 0)):
         raise ValueError(f"shape must hold whole numbers, not {shape!r}.")
-    return labelled(model, _sample(key, model, points, tuple(shape)))  # type: ignore[arg-type]
+    return labelled(model, _sample(key, model, points, tuple(sizes.tolist())))
 
 
 def modes(model: Model, x: Any = None, max_count: int = 8) -> Modes:
@@ -107,7 +106,7 @@ def _quantile(model: Model, x: Points | None, q: Array) -> Array:
     return each_x(model, x, one)
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@jax.jit(static_argnums=3)
 def _sample(key: Array, model: Model, x: Points | None, shape: tuple[int, ...]) -> Array:
     laws, block = model.laws(), model.sample.y
     m = 1 if x is None else x.values.size // model.sample.x.width
@@ -120,14 +119,14 @@ def _sample(key: Array, model: Model, x: Points | None, shape: tuple[int, ...]) 
     return draws[..., 0] if block.width == 1 else draws
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _modes(model: Model, x: Points | None, max_count: int) -> tuple[Array, Array]:
     laws = model.laws()
     locations, count = each_x(model, x, lambda z: laws(z).modes(max_count))
     return _restore(model, locations), count
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@jax.jit(static_argnums=3)
 def _hdr(model: Model, x: Points | None, level: Array, max_count: int) -> tuple[Array, Array]:
     laws, levels = model.laws(), level.reshape(-1)
     good = (levels > 0) & (levels < 1)

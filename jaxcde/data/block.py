@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxcde.data import statistics
 from jaxcde.data.columns import Column
-from jaxcde.data.reading import label, read
+from jaxcde.data.reading import read
 from jaxcde.engine.arrays import epsilon, namespace, real, traced, within
 from jaxcde.engine.pytree import Pytree, static
 
@@ -157,16 +157,14 @@ class Block(Pytree):
     def check_precision(self, argument: str) -> None:
         if self.coarse:
             raise ValueError(
-                f"{argument} is too far from zero, for its spread, for {real()} to hold the answer. "
-                'Subtract an offset from it, or enable x64: jax.config.update("jax_enable_x64", True).'
+                f"{argument} is too far from zero, for its spread, for {real()} to hold the "
+                "answer. Subtract an offset from it, or enable x64: "
+                'jax.config.update("jax_enable_x64", True).'
             )
 
     def names(self, argument: str) -> list[str]:
         unnamed = [argument] if self.width == 1 else [f"{argument}[{k}]" for k in range(self.width)]
         return [u if c.name is None else str(c.name) for u, c in zip(unnamed, self.columns)]
-
-    def label(self, argument: str, k: int) -> str:
-        return label(argument, self.columns, k)
 
 
 def _frozen(values: Any) -> Any:

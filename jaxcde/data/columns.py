@@ -102,7 +102,7 @@ def as_numbers(values: Any, where: str) -> Any:
     absent, data = np.ma.getmaskarray(values), np.ma.getdata(values)
     if data.dtype.kind == "O":
         absent = is_missing(values)
-        data = np.where(absent, None, data)
+        data = np.where(absent, np.array(None), data)
         if any(isinstance(value, datetime.date | np.datetime64) for value in data.flat):
             data = np.vectorize(_in_utc, otypes=["datetime64[us]"])(data)
         elif any(isinstance(value, datetime.timedelta) for value in data.flat):

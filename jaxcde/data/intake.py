@@ -19,7 +19,7 @@ MAX_COLUMNS = 10_000
 
 
 class Side(NamedTuple):
-    """The covariates or the responses as the user gave them, with the options that describe them."""
+    """The covariates or the responses as the user gave them, with their options."""
 
     data: Any
     argument: str
@@ -125,7 +125,7 @@ def _groups(groups: Any, lags: Any, live: Any, checks: list[Any]) -> Labels | No
         if groups is not None or not isinstance(lags, numbers.Integral) or lags < 0:
             raise ValueError("lags must be a whole number of rows, and excludes groups. Pass one.")
         message = f"lags={lags} leaves some row with no others. Pass fewer lags or more rows."
-        require(live.sum() <= 2 * lags + 1, message, checks)
+        require(live.sum() <= 2 * int(lags) + 1, message, checks)
         return Labels(namespace(live).maximum(live.cumsum() - 1, 0), int(lags))
     if groups is None:
         return None
@@ -136,7 +136,7 @@ def _groups(groups: Any, lags: Any, live: Any, checks: list[Any]) -> Labels | No
         codes = jnp.unique(values, return_inverse=True, size=len(live))[1]
     else:
         seen: dict[Any, int] = {}
-        names = np.where(absent, None, np.ma.getdata(values).astype(object)).tolist()
+        names = np.where(absent, np.array(None), np.ma.getdata(values).astype(object)).tolist()
         codes = np.array([seen.setdefault(name, len(seen)) for name in names])
     xp = namespace(codes, live)
     size = {"length": len(live)} if xp is jnp else {"minlength": len(live)}

@@ -1,14 +1,12 @@
 """Which back end runs a sum, and how a batch of sums is run."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxcde.engine import xla
 from jaxcde.engine.problem import Problem, Terms
-from jaxcde.engine.tiles import length, map_tiles, tile_size
+from jaxcde.engine.tiles import length, tile_size, vmap_in_tiles
 
 ENGINES = ("auto", "xla", "mosaic")
 MOSAIC_ROWS = 4096  # Fewer queries leave most of the chip idle.
@@ -65,21 +63,9 @@ def _run(problem: Problem) -> list[Terms]:
     return out
 
 
-run = jax.custom_batching.custom_vmap(_run)
+def _at_once(problem: Problem) -> int:
+    pairs = length(problem.queries) * length(problem.rows)
+    return 1 if _uses_mosaic(problem) else tile_size() // pairs
 
 
-@run.def_vmap
-def _(size: int, batched: Any, problem: Problem) -> tuple[list[Terms], Any]:
-    """Take as many problems at once as fill a tile, so that memory does not grow with the batch."""
-    leaves, tree = jax.tree.flatten(problem)
-    stacked = [
-        leaf if flag else jnp.broadcast_to(leaf, (size, *leaf.shape))
-        for leaf, flag in zip(leaves, jax.tree.leaves(batched))
-    ]
-    one = tree.unflatten([leaf[0] for leaf in stacked])
-    count = 1 if _uses_mosaic(one) else tile_size() // (length(one.queries) * length(one.rows))
-    if count <= 1:
-        out = lax.map(run, tree.unflatten(stacked))
-    else:
-        out = map_tiles(jax.vmap(_run), tree.unflatten(stacked), count)
-    return out, jax.tree.map(lambda _: True, out)
+run = vmap_in_tiles(_run, _at_once)

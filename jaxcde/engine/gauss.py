@@ -44,7 +44,7 @@ class NormalSum(Pytree):
         there = (boxes >= 0) & (boxes < len(self.firsts)) & jnp.isfinite(firsts)
         z = jnp.clip((points[..., None] - jnp.where(there, firsts, 0)) / self.sd - 1, -12, 12)
         weight, *coefficients = jnp.unstack(self.series[boxes], axis=-1)
-        polynomial = 0.0
+        polynomial = coefficients.pop()
         for coefficient in reversed(coefficients):
             polynomial = polynomial * z + coefficient
         parts = weight * ndtr(z) - jnp.exp(-z * z / 2) * polynomial

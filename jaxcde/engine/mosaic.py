@@ -38,6 +38,8 @@ def sweep(problem: Problem) -> list[list[Array]]:
     layout = jax.eval_shape(problem.pair, *jax.tree.map(_first, (problem.queries, problem.rows)))
     sums_tree = jax.tree.structure([terms.factors for terms in layout])
 
+    count = sum(len(terms.factors) for terms in layout)
+
     # Padding is one more kind of label: -1 on padded rows, which no query may count.
     real_rows = jnp.where(jnp.arange(parts * tiles * TILE) < n, 0, -1)
     own_labels = jnp.stack(
@@ -54,7 +56,7 @@ def sweep(problem: Problem) -> list[list[Array]]:
 
     pair = _with_plain_adds(problem.pair)
     lanes = plgpu.Layout.WG_STRIDED((BLOCK,), vec_size=1)
-    load = functools.partial(plgpu.load, optimized=False)
+    load: Any = functools.partial(plgpu.load, optimized=False)
 
     def stage(source: Any, target: Any, tile: Array, columns: int) -> None:
         size = TILE * columns
@@ -65,8 +67,8 @@ def sweep(problem: Problem) -> list[list[Array]]:
         query_ref, own_ref, row_ref, label_ref, masked_ref, out, row_smem, label_smem = refs
         block, part = lax.axis_index("block"), lax.axis_index("part")
         here = pl.ds(block * BLOCK, BLOCK)
-        query = query_tree.unflatten(
-            load(query_ref.at[k, here], layout=lanes) for k in range(len(queries))
+        query = jax.tree.unflatten(
+            query_tree, [load(query_ref.at[k, here], layout=lanes) for k in range(len(queries))]
         )
         own = [load(own_ref.at[k, here], layout=lanes) for k in range(kinds)]
         zero = plgpu.layout_cast(jnp.zeros(BLOCK, jnp.float32), lanes)
@@ -79,7 +81,7 @@ def sweep(problem: Problem) -> list[list[Array]]:
                     keep = apart(own[k], label_smem[j * kinds + k])
                     weight = jnp.where(keep, zero + weight, zero)
             values = []
-            for score, factors in pair(query, row_tree.unflatten(row)):
+            for score, factors in pair(query, jax.tree.unflatten(row_tree, row)):
                 scale = weight if isinstance(score, float) else multiply(jnp.exp(score), weight)
                 values += [multiply(scale, factor) for factor in factors]
             return [total + value for total, value in zip(sums, values)]
@@ -103,13 +105,13 @@ def sweep(problem: Problem) -> list[list[Array]]:
             fresh = lax.cond(masked_ref[block, tile] != 0, *branches, [zero] * len(sums))
             return [total + value for total, value in zip(sums, fresh)]
 
-        sums = lax.fori_loop(0, tiles, add_tile, [zero] * sums_tree.num_leaves)
+        sums = lax.fori_loop(0, tiles, add_tile, [zero] * count)
         for k, total in enumerate(sums):
             out[part, k, here] = total
 
     out = plgpu.kernel(
         kernel,
-        out_type=jax.ShapeDtypeStruct((parts, sums_tree.num_leaves, blocks * BLOCK), jnp.float32),
+        out_type=jax.ShapeDtypeStruct((parts, count, blocks * BLOCK), jnp.float32),
         scratch_types=[
             plgpu.SMEM((TILE * width,), jnp.float32),
             plgpu.SMEM((TILE * kinds,), jnp.int32),
@@ -126,7 +128,7 @@ def sweep(problem: Problem) -> list[list[Array]]:
         row_labels.T.reshape(-1),
         masked_tiles,
     )
-    return sums_tree.unflatten(list(out.sum(0)[:, :m]))
+    return jax.tree.unflatten(sums_tree, list(out.sum(0)[:, :m]))
 
 
 def _with_plain_adds(pair: Pair) -> Pair:

@@ -21,7 +21,7 @@ Pair = Callable[[Any, Any], list[Terms]]
 class Labels(Pytree):
     """Rows whose labels differ by `radius` or less are left out of each other's sums."""
 
-    values: Array
+    values: Any
     radius: int = static(default=0)
 
     def apart(self, own: Any, other: Any) -> Any:

@@ -1,6 +1,7 @@
 """Frozen dataclasses that JAX can trace."""
 
 import dataclasses
+import operator
 from typing import Any, Self, dataclass_transform
 
 import jax
@@ -11,7 +12,11 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def same_structure(first: Any, second: Any) -> bool:
+    return bool(operator.eq(jax.tree.structure(first), jax.tree.structure(second)))
+
+
+@dataclass_transform(frozen_default=True)
 class Pytree:
     """Subclasses are frozen dataclasses whose fields are leaves, unless `static`."""
 

@@ -133,7 +133,9 @@ def _by_tiles(problem: Problem, moving: Slopes) -> tuple[list, list]:
 
 def _dense(tree: Any, slopes: Slopes) -> Any:
     leaves, structure = jax.tree.flatten(tree)
-    return structure.unflatten(slopes.get(k, jnp.zeros_like(a)) for k, a in enumerate(leaves))
+    return jax.tree.unflatten(
+        structure, [slopes.get(k, jnp.zeros_like(a)) for k, a in enumerate(leaves)]
+    )
 
 
 def _slopes(function: Callable[[Any], Any], tree: Any, moving: Slopes) -> Slopes:
@@ -151,7 +153,9 @@ def _slopes(function: Callable[[Any], Any], tree: Any, moving: Slopes) -> Slopes
         return primals[0], tangents[0]
 
     def restricted(moved: Slopes) -> Any:
-        inputs = structure.unflatten(moved.get(k, leaf) for k, leaf in enumerate(leaves))
+        inputs = jax.tree.unflatten(
+            structure, [moved.get(k, leaf) for k, leaf in enumerate(leaves)]
+        )
         return watch(jax.tree.leaves(function(inputs)), moved)
 
     if not moving:

@@ -58,6 +58,24 @@ def map_items(function: Callable[[Any], Any], items: Any) -> Any:
     return map_tiles(batched, items, max(tile_size(), 2 * shared) // each)
 
 
+def vmap_in_tiles(function: Callable[[Any], Any], at_once: Callable[[Any], int]) -> Any:
+    """The same function, but under `vmap` it takes only `at_once(item)` items at a time."""
+    wrapped = jax.custom_batching.custom_vmap(function)
+
+    @wrapped.def_vmap
+    def _(size: int, batched: Any, items: Any) -> Any:
+        items = jax.tree.map(
+            lambda leaf, flag: leaf if flag else jnp.broadcast_to(leaf, (size, *jnp.shape(leaf))),
+            items,
+            batched[0],
+        )
+        count = at_once(jax.tree.map(lambda leaf: leaf[0], items))
+        out = map_tiles(jax.vmap(function), items, count) if count > 1 else lax.map(wrapped, items)
+        return out, jax.tree.map(lambda _: True, out)
+
+    return wrapped
+
+
 def check_size(size: int) -> None:
     if size > MAX_OUTPUT_BYTES:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""From an estimator's published formula to a proper, clipped law, and to its leave-one-out score."""
+"""From an estimator's published formula to a proper, clipped law and its leave-one-out score."""
 
 from collections.abc import Callable
 from typing import Any, Self

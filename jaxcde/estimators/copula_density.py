@@ -1,6 +1,5 @@
 """The copula density on its own."""
 
-import functools
 from typing import Any
 
 import jax
@@ -44,7 +43,7 @@ def copula_density(model: Model, u: Any, v: Any, grid: bool = False) -> Array:
     return _copula_density(model, *to_device(sides), bool(grid))
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@jax.jit(static_argnums=3)
 def _copula_density(model: QuantileCopula, u: Array, v: Array, grid: bool) -> Array:
     mend = model.signed and model.settings.form != "raw"
     copula = model.copula(model.x_transform(), model.response()[0])

@@ -141,7 +141,7 @@ def local_parametric(
         raise ValueError("kernel must not be negative for local_parametric. Pass one of order 2.")
     _check_link(link)
     sample = read_sample(x, y, options, settings)
-    fields = {"degree": check_degree(degree, sample), "link": link}
+    fields: dict[str, Any] = {"degree": check_degree(degree, sample), "link": link}
     return assemble(LocalParametric, sample, settings, options, **fields).checked()
 
 

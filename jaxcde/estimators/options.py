@@ -101,8 +101,8 @@ def support_for(kernel: kernels.Kernel | None, support: Any = None) -> Any:
 
 def read_sample(x: Any, y: Any, options: Options, direct: Settings | None = None) -> Sample:
     """Read x and y. `direct` has the kernels that will act on them with no transform between."""
-    x_support = support_for(direct and direct.kernel)
-    y_support = support_for(direct and direct.y_kernel, options.get("support"))
+    x_support = support_for(direct.kernel if direct else None)
+    y_support = support_for(direct.y_kernel if direct else None, options.get("support"))
     return build_sample(
         Side(x, "x", options.get("kinds"), options.get("levels"), x_support),
         Side(y, "y", options.get("y_kind"), options.get("y_levels"), y_support, varied=True),
@@ -154,7 +154,7 @@ def _params(axis: Axis, given: Any, key: str, checks: list[Any]) -> Any:
     values = as_numbers(as_array(given, argument), argument)
     if values.shape not in ((), (width,)):
         raise ValueError(
-            f"{argument} has shape {values.shape}. Pass a number, or one for each column: ({width},)."
+            f"{argument} has shape {values.shape}. Pass a number, or shape ({width},)."
         )
     xp = namespace(values, axis.units)
     values = values * xp.ones(width)

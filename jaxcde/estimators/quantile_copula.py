@@ -253,5 +253,5 @@ def quantile_copula(
     if choose("boundary", boundary, BOUNDARIES) not in (None, "none") and not fixed:
         raise ValueError("boundary corrects a symmetric kernel. Pass kernel='gaussian' with it.")
     sample = read_sample(x, y, options)
-    fields = {"margin_kernel": margin, "boundary": boundary}
+    fields: dict[str, Any] = {"margin_kernel": margin, "boundary": boundary}
     return assemble(QuantileCopula, sample, settings, options, ["x_margin"], **fields).checked()

@@ -12,6 +12,7 @@ from jaxcde.data.columns import as_numbers
 from jaxcde.data.intake import require
 from jaxcde.data.reading import as_array
 from jaxcde.engine.arrays import namespace, to_device, traced
+from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.tiles import map_items
 from jaxcde.laws.base import Law
 from jaxcde.laws.blend import Blend, log_average
@@ -136,7 +137,7 @@ def stack(members: Sequence[Model], shares: Any = None) -> Stack:
         raise ValueError('members must be one or more densities with form="proper".')
     sample, checks = members[0].sample, [member.sample.valid for member in members]
     for other in (member.sample for member in members if member.sample is not sample):
-        same = jax.tree.structure(other) == jax.tree.structure(sample) and len(other) == len(sample)
+        same = same_structure(other, sample) and len(other) == len(sample)
         pairs = (
             zip(*(jax.tree.leaves(s.replace(valid=None)) for s in (sample, other))) if same else ()
         )

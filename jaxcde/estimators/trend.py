@@ -17,6 +17,7 @@ from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Axis
 
 CENTRES = 256
+MAX_ROWS = 500_000  # Its gradient holds about 20 kB a row.
 
 
 def _inverse_root(matrix: Array) -> Array:
@@ -112,6 +113,11 @@ def trend_kernel(x: Any, y: Any, **options: Unpack[Options]) -> TrendKernel:
 def build_trend(sample: Sample, options: Options) -> TrendKernel:
     if sample.groups is not None:
         raise ValueError("trend_kernel cannot leave out `groups` or `lags`. Use adaptive_kernel.")
+    if len(sample) > MAX_ROWS:
+        raise ValueError(
+            f"x has {len(sample):,} rows, and trend_kernel, a part of the default, takes up to "
+            f"{MAX_ROWS:,}. Pass a subsample, or `fit` estimator=adaptive_kernel."
+        )
     xp, steps = namespace(sample), np.arange(min(CENTRES, len(sample)))
     spread = (steps / (CENTRES - 1) * (sample.live.sum() - 1) + 0.25).astype(int)
     centres = sample.ranking()[xp.maximum(steps, spread)]

@@ -1,6 +1,5 @@
 """Deheuvels' resampling schemes: a draw is the same model with other row weights."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -84,7 +83,7 @@ def bootstrap(
     return _bootstrap(key, check_model(model), statistic, draws, scheme)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@jax.jit(static_argnums=(2, 3, 4))
 def _bootstrap(key: Array, model: Model, statistic: Any, draws: int, scheme: Scheme) -> Any:
     def one(key: Array) -> Any:
         return statistic(model.reweighted(multipliers(key, model.sample, scheme)))

@@ -4,7 +4,6 @@ Each is a debiased estimate on a scale where its variance is known, plus or minu
 from the bootstrap. Estimated variances alone would fail in nearly empty windows.
 """
 
-import functools
 from typing import Any
 
 import jax
@@ -68,7 +67,7 @@ def confidence_band(
     return _band(key, model, points, across, estimate, level, *options)
 
 
-@functools.partial(jax.jit, static_argnums=(6, 7, 8, 9))
+@jax.jit(static_argnums=(6, 7, 8, 9))
 def _band(
     key: Array,
     model: Model,

@@ -45,8 +45,8 @@ class Deviations:
         dealt = (a.at[self.hands].get(mode="fill", fill_value=0) for a in (weights, terms))
         return jnp.einsum("pl,plk->pk", *dealt, precision="highest")
 
-    def __call__(self, weights: Array, terms: Array, centre: Array) -> tuple[Array, Array]:
-        """For termᵢ = weights[i] * (terms[i] − centre): (draws, k) deviations, and their variance."""
+    def __call__(self, weights: Array, terms: Array, centre: Array | float) -> tuple[Array, Array]:
+        """(draws, k) deviations for termᵢ = weights[i] (terms[i] − centre), and their variance."""
         pooled = (
             self._pooled(weights, terms) - self._pooled(weights, jnp.ones((len(terms), 1))) * centre
         )

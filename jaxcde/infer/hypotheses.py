@@ -6,7 +6,6 @@ counts times the bias in the other. They use the model's rows, weights and group
 bandwidths, so tuning on the same sample does not move their size.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -126,7 +125,7 @@ def _residuals(model: Model, given: tuple[int, ...], values: Array) -> Array:
     return values - jnp.clip(map_items(fitted, jnp.arange(len(sample))), live.min(0), live.max(0))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+@jax.jit(static_argnums=(3, 4, 5, 6))
 def _test(
     key: Array,
     model: Model,
@@ -157,7 +156,7 @@ def _test(
         Deviations(key, sample, draws, scheme),
         jnp.split(values, [len(responses)], 1),
     )
-    importance = np.outer(*([weight for _, weight in part] for part in (responses, causes))).ravel()
+    importance = np.array([a * b for _, a in responses for _, b in causes])
     products = (response[:, :, None] * cause[:, None]).reshape(len(sample), -1)
 
     def within(setting: Array) -> Array:

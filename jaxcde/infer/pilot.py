@@ -29,9 +29,13 @@ def plain_params(model: Model) -> dict[str, Array]:
     """The model's own parameters if it is a plain kernel estimator, else those of a tuned one."""
     if model.plain:
         return model.params
-    parts: Any = model.sample, {}, {}, None, read_settings({})
+    parts: dict[str, Any] = {"params": {}, "held": {}, "clip": None, "settings": read_settings({})}
     kind = DoubleKernel if model.conditional else KernelDensity
-    pilot: Smoother = KernelRegression(*parts, 0) if model.regression else kind(*parts)
+    pilot: Smoother = (
+        KernelRegression(model.sample, degree=0, **parts)
+        if model.regression
+        else kind(model.sample, **parts)
+    )
     start = {
         key: axis.param(jnp.maximum(axis.share, axis.finest)) for key, axis in pilot.axes().items()
     }
@@ -49,7 +53,7 @@ def local_fit(model: Model, params: Array, degree: int, columns: Any = None) -> 
     fit = LocalFit(model.sample.replace(x=x.replace(columns=chosen)), window, degree)
     if fit.size > MAX_TERMS:
         raise ValueError(
-            f"model has {len(fit.columns)} continuous covariates, and correcting the bias in so many "
+            f"model has {len(fit.columns)} continuous covariates, and correcting their bias "
             f"takes {fit.size:,} terms. The limit is {MAX_TERMS}. Fit fewer covariates."
         )
     return fit
@@ -80,8 +84,8 @@ class Pilot:
 
     def residuals(self, x: Array, y: Array) -> tuple[Array, Array, Array]:
         """From the fit at twice the bandwidth: residuals, their local variance, and its freedom."""
-        weights, basis, inverted = self.wide.solved(x, self.sample.shares)
-        weights = weights.value()
+        near, basis, inverted = self.wide.solved(x, self.sample.shares)
+        weights = near.value()
         solver = jnp.matmul(inverted, basis, precision="highest")
         residuals = y - jnp.matmul(
             basis.T, jnp.matmul(solver * weights, y, precision="highest"), precision="highest"

@@ -216,7 +216,7 @@ class HigherOrder(Symmetric):
 
     def shape(self, z: Any) -> Term:
         square = jnp.minimum(z * z, 4 * self.reach**2)
-        polynomial = functools.reduce(lambda a, c: a * square + c, self._coefficients[::-1])
+        polynomial = sum(c * square**k for k, c in enumerate(self._coefficients))
         return self.parent.shape(z).times(Term(0.0, polynomial))
 
 

@@ -23,7 +23,7 @@ NODES_PER_WIDTH = 4
 
 
 class Domain:
-    """An interval [start, stop] of some coordinate, in which no feature is narrower than `width`."""
+    """An interval [start, stop] of a coordinate in which no feature is narrower than `width`."""
 
     start: Any
     stop: Any
@@ -53,7 +53,7 @@ class Domain:
         )
 
     def tabulate(self, density: Density, use: Callable[[Table], Any]) -> Any:
-        """`use` a table of `density`, on the coarsest grid that resolves it, or NaN if none does."""
+        """`use` a table of `density`, on the coarsest grid that resolves it. NaN if none does."""
         widths = lax.stop_gradient((self.stop - self.start) / self.width)
         choice = batch_max((widths * NODES_PER_WIDTH > jnp.array(SIZES[:-1])).sum())
         out = lax.switch(choice, [lambda n=n: use(self.table(density, n)) for n in SIZES])

@@ -1,7 +1,6 @@
 """Weights over the data rows, then a kernel in y: the form of nearly every estimator."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -113,7 +112,7 @@ class Mixture(Law):
                 for k, kernel in enumerate(window.kernels)
             ]
             points, weights = (jnp.meshgrid(*parts, indexing="ij") for parts in zip(*rules))
-            masses = math.prod(weights).ravel()
+            masses = functools.reduce(multiply, weights).ravel()
             values = jax.vmap(psi)(jnp.stack([axis.ravel() for axis in points], 1))
             return weighted_sum(masses, values), masses.sum()
 

@@ -71,7 +71,7 @@ class Table:
         """Nodes and their masses, by the trapezoid rule with Gregory's end corrections."""
         rule = np.ones(len(self.values))
         rule[:3] = rule[:-4:-1] = 3 / 8, 7 / 6, 23 / 24
-        return self.point(jnp.arange(len(rule)) * 1.0), rule * self.masses
+        return self.point(jnp.arange(len(rule)) * 1.0), self.masses * rule
 
     def _around(self) -> tuple[Array, Array]:
         """Each node's neighbours. Beyond an end there is nothing, or the other end."""

@@ -1,6 +1,5 @@
 """Leave-one-out losses."""
 
-import functools
 import math
 from typing import Any
 
@@ -13,6 +12,7 @@ from jaxcde.ask.points import check_model
 from jaxcde.data.block import TURN, Block
 from jaxcde.data.reading import as_array
 from jaxcde.engine.arrays import traced
+from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.tiles import map_items
 from jaxcde.model import Model
 
@@ -45,7 +45,7 @@ def loo_loss(
         raise ValueError(
             f"criterion={criterion!r} is unknown. Pass 'likelihood' or 'least_squares'."
         )
-    if jax.tree.structure(params) != jax.tree.structure(check_model(model).params):
+    if not same_structure(params, check_model(model).params):
         raise ValueError("params must be laid out as model.params is. It is not `bandwidths`.")
     if rows is not None:
         rows = as_array(rows, "rows")
@@ -55,7 +55,7 @@ def loo_loss(
     return _loss(model.replace(params=params), rows, criterion, bool(robust))
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@jax.jit(static_argnums=(2, 3))
 def _loss(model: Model, rows: Array | None, criterion: str, robust: bool) -> Array:
     chosen = jnp.arange(len(model.sample)) if rows is None else rows
     losses = row_losses(model, model.left_out(robust, rows), chosen, criterion, robust)

@@ -1,6 +1,5 @@
 """The search for bandwidths, all of it on the device."""
 
-import functools
 from collections.abc import Collection
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +10,9 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxcde.ask.points import check_count, check_model
-from jaxcde.engine.arrays import epsilon
+from jaxcde.engine.arrays import epsilon, traced
+from jaxcde.engine.pytree import same_structure
+from jaxcde.engine.tiles import tile_size, vmap_in_tiles
 from jaxcde.model import Model
 from jaxcde.tune.descent import descent
 from jaxcde.tune.losses import loo_loss
@@ -59,6 +60,8 @@ def select(
     fixed = (fixed,) if isinstance(fixed, str) else tuple(fixed)
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError("optimizer must be one of optax's, such as optax.adam(0.05).")
+    if max_steps is not None and not traced(max_steps):
+        max_steps = check_count(max_steps, "max_steps")
     if batch is None and check_model(model).learned and loss is loo_loss:
         batch = BATCH
     if batch is None:
@@ -70,11 +73,21 @@ def select(
     return model.replace(params=params), report
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@jax.jit(static_argnums=(2, 3, 4))
 def _select(
     model: Model, max_steps: Array, optimizer: Any, loss: Loss, fixed: tuple[str, ...]
 ) -> tuple[Any, Report]:
-    model = lax.stop_gradient(model)
+    def search(item: tuple[Model, Array]) -> tuple[Any, Report]:
+        return _search(*item, optimizer, loss, fixed)
+
+    if loss is loo_loss:  # A small batch waits less for its slowest search.
+        search = vmap_in_tiles(search, lambda item: tile_size() // len(item[0].sample) ** 2)
+    return search((lax.stop_gradient(model), max_steps))
+
+
+def _search(
+    model: Model, max_steps: Array, optimizer: Any, loss: Loss, fixed: tuple[str, ...]
+) -> tuple[Any, Report]:
     smooth = model.stand_in()
     start, unravel, free, low, high = flatten(model, fixed)
     own = optimizer is None
@@ -124,7 +137,7 @@ def _select(
     )
     search = lax.while_loop(lambda s: ~s.settled & (s.steps < max_steps), step, search)
     tuned = model.replace(params=unravel(search.best))
-    same = jax.tree.structure(smooth) == jax.tree.structure(model)
+    same = same_structure(smooth, model)
     least = search.least if same else loss(tuned.params, model)
     least = jnp.where(model.sample.valid, least, jnp.nan)
     # A user's optimiser may also stall by diverging, so its gradient must have dropped.

@@ -1,6 +1,5 @@
 """A fixed number of steps on mini-batches of left-out rows, each against all the data."""
 
-import functools
 from typing import Any
 
 import jax
@@ -19,7 +18,7 @@ RATE = 0.12
 REPORTED_BATCHES = 16  # The report's loss is exact if these hold every row, and else an estimate.
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+@jax.jit(static_argnums=(2, 3, 4, 5))
 def train(
     model: Model, steps: Array, optimizer: Any, loss: Loss, fixed: tuple[str, ...], batch: int
 ) -> tuple[Any, Report]:
