@@ -250,6 +250,8 @@ BAD = {
     "form='nice'": lambda: cde.double_kernel(X, Y, form="nice"),
     "bandwith is not an option": lambda: cde.double_kernel(X, Y, bandwith=1),
     "one group only": lambda: cde.fit(X, Y, groups=np.zeros(200)),
+    "out of the range of float32": lambda: cde.fit(X * 1e60, Y),
+    "rounded to float32": lambda: cde.kernel_regression(X, Y + 1.7e9, psi=abs),
     "complex": lambda: cde.fit(X + 1j, Y),
     "limit is 128": lambda: cde.local_polynomial(np.tile(X, (30, 1)).T, Y, degree=2),
     "link must": lambda: cde.local_parametric(X, Y, link=lambda t: t),

@@ -1,5 +1,6 @@
-"""The notebooks and the demo run."""
+"""The notebooks, the demo and the examples in the docs run."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -9,7 +10,13 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+from jaxcde import Model
+
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = ROOT / "notebooks"
+PAGES = [
+    p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in p.read_text()
+]
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
@@ -26,3 +33,11 @@ def test_demo(tmp_path, monkeypatch, capsys):
     rows = [[float(v) for v in line.split()] for line in capsys.readouterr().out.splitlines()[1:6]]
     assert all(low < median < high for _, low, median, high in rows)
     assert (tmp_path / "demo.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
+def test_the_examples_in_the_docs(path):
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL):
+        exec(example, names)
+    assert isinstance(names["model"], Model)

@@ -146,6 +146,13 @@ def test_ragged_data_sets_under_vmap():
     assert_allclose(jax.jit(jax.vmap(answer))(x, y, weights)[0], answer(X[:20], Y[:20]), rtol=1e-5)
 
 
+def test_a_batch_of_weights_keeps_the_digits_of_host_data():
+    found = jax.vmap(lambda w: cde.pdf(cde.double_kernel(X + 1.7e9, Y, weights=w), 1.7e9, 0))(
+        W[None]
+    )
+    assert_allclose(found[0], cde.pdf(cde.double_kernel(X, Y, weights=W), 0, 0), rtol=1e-4)
+
+
 def test_one_trace_for_each_shape():
     traces = []
 

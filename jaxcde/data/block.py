@@ -11,7 +11,7 @@ from jax import Array
 from jaxcde.data import statistics
 from jaxcde.data.columns import Column
 from jaxcde.data.reading import read
-from jaxcde.engine.arrays import epsilon, namespace, real, traced, within
+from jaxcde.engine.arrays import compiled_if_traced, epsilon, namespace, real, traced, within
 from jaxcde.engine.pytree import Pytree, static
 
 LARGE = 1e9  # Standardised values stop here, so that their squares stay finite.
@@ -59,40 +59,20 @@ class Block(Pytree):
         origin = xp.where(free & xp.isfinite(origin), origin, 0).astype(real())
         centred = xp.where(finite, matrix - origin, 0)
 
-        xp = namespace(centred, weights, support)
-        fences = statistics.per_column(statistics.fences, centred, live)[::2]
-        unit = xp.where(fences[1] > fences[0], _frozen(fences[1] - fences[0]), 1)
-        drawn = xp.clip(centred, *fences) / unit
-        shares = (weights / weights.sum())[:, None]
-        mean = (shares * drawn).sum(0)
-        variance = (shares * (drawn - mean) ** 2).sum(0)
-        spread = unit * xp.sqrt(xp.where(fences[1] > fences[0], variance, 1))
-        shift = xp.where(free, unit * mean, 0).astype(real())
-        scale = xp.where(free, spread, fixed_scale).astype(real())
-
-        def standard(centred: Any) -> Any:
-            reach = xp.minimum(LARGE * scale.astype(centred.dtype), 1e38)
-            return xp.clip(centred - shift, -reach, reach) / scale
-
         if support is None:
             support = np.array([[-np.inf], [np.inf]]) * np.ones(len(columns))
         bounded = free & (True if traced(support) else np.isfinite(support).any(0))
-        values = standard(centred)
-        gap, rank_gap, grain, rank_grain = statistics.per_column(statistics.ties, values, live)
         smooth = np.array([not column.levels for column in columns], bool)
+        fields = _standardise(centred, support - origin, weights, free, smooth, fixed_scale)
+        scale = fields["scale"]
         coarse = not traced(origin, scale) and (epsilon() * abs(origin) > 0.01 * scale).any()
         return cls(
-            values=values,
             origin=origin,
-            shift=shift,
-            scale=scale,
-            fences=standard(fences),
             support=support,
-            bounds=standard(support - origin),
-            ties=statistics.Ties(*(a * smooth for a in (gap, rank_gap, grain, rank_grain))),
             columns=tuple(columns),
             bounded=tuple(bounded.tolist()),
             coarse=bool(coarse),
+            **fields,
         )
 
     @property
@@ -165,6 +145,36 @@ class Block(Pytree):
     def names(self, argument: str) -> list[str]:
         unnamed = [argument] if self.width == 1 else [f"{argument}[{k}]" for k in range(self.width)]
         return [u if c.name is None else str(c.name) for u, c in zip(unnamed, self.columns)]
+
+
+@compiled_if_traced
+def _standardise(
+    centred: Any, support: Any, weights: Any, free: Any, smooth: Any, fixed_scale: Any
+) -> dict[str, Any]:
+    xp, live = namespace(centred, support, weights), weights > 0
+    fences = statistics.per_column(statistics.fences, centred, live)[::2]
+    varies = fences[1] > fences[0]
+    unit = xp.where(varies, _frozen(fences[1] - fences[0]), 1)  # Keeps the squares in range.
+    drawn, shares = xp.clip(centred, *fences) / unit, (weights / weights.sum())[:, None]
+    mean = (shares * drawn).sum(0)
+    spread = unit * xp.sqrt(xp.where(varies, (shares * (drawn - mean) ** 2).sum(0), 1))
+    shift = xp.where(free, unit * mean, 0).astype(real())
+    scale = xp.where(free, spread, fixed_scale).astype(real())
+
+    def standard(centred: Any) -> Any:
+        reach = xp.minimum(LARGE * scale.astype(centred.dtype), 1e38)
+        return xp.clip(centred - shift, -reach, reach) / scale
+
+    values = standard(centred)
+    ties = statistics.per_column(statistics.ties, values, live)
+    return {
+        "values": values,
+        "shift": shift,
+        "scale": scale,
+        "fences": standard(fences),
+        "bounds": standard(support),
+        "ties": statistics.Ties(*(part * smooth for part in ties)),
+    }
 
 
 def _frozen(values: Any) -> Any:

@@ -232,10 +232,10 @@ def _block(side: Side, table: Any, shares: Any, checks: list[Any]) -> Block:
             "given. Widen it or drop those rows.",
         )
         matrix = within(matrix, *support)
-    block = Block.of(matrix, columns, shares, support)
-    sound = namespace(block).isfinite(block.origin + block.scale) & (block.scale > 0)
-    require_none(~sound[None], f"is out of the range of {real()}. Rescale it, or enable x64.")
-    return block
+    size, limits = xp.where(rows & finite, abs(matrix), 0).max(0, keepdims=True), np.finfo(real())
+    unheld = (size > limits.max / 100) | ((size > 0) & (size < limits.tiny * 1e4))
+    require_none(unheld, f"is out of the range of {real()}. Rescale it, or enable x64.")
+    return Block.of(matrix, columns, shares, support)
 
 
 def _no_columns(like: Block) -> Block:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcde.engine.arrays import namespace
+from jaxcde.engine.arrays import compiled_if_traced, namespace
 from jaxcde.kernels.beta import UNIFORM_SD
 
 
@@ -123,6 +123,7 @@ def tie_counts(column: Any, live: Any) -> Any:
     return _unsort(order, right - left)
 
 
+@compiled_if_traced
 def copies(matrix: Any, live: Any, cell: Any) -> Any:
     """A label for each row, which it shares with its exact copies only.
 

@@ -1,5 +1,7 @@
 """Code that runs in NumPy on concrete input, where it needs no compiling, and in JAX otherwise."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,6 +16,17 @@ def traced(*trees: Any) -> bool:
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array, else `numpy`."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def compiled_if_traced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `grad` or `vmap` alone, JAX would otherwise compile each operation by itself."""
+    compiled = jax.jit(function)
+
+    @functools.wraps(function)
+    def either(*arguments: Any) -> Any:
+        return (function if namespace(arguments) is np else compiled)(*arguments)
+
+    return either
 
 
 def real() -> np.dtype:

@@ -35,7 +35,7 @@ class Options(TypedDict, total=False):
         y_kind: The same for y.
         levels: For each category of x, its levels in order, or their number. They are read from
             concrete data if left out.
-        y_levels: The same for y.
+        y_levels: The same for y. If only y is declared a category, `levels` serves too.
         support: (low, high) of y, or of x for a density. Either may be None.
         form: "proper" is non-negative and integrates to 1, "raw" is the published formula, and
             "positive" is its positive part.
@@ -103,9 +103,14 @@ def read_sample(x: Any, y: Any, options: Options, direct: Settings | None = None
     """Read x and y. `direct` has the kernels that will act on them with no transform between."""
     x_support = support_for(direct.kernel if direct else None)
     y_support = support_for(direct.y_kernel if direct else None, options.get("support"))
+    kinds, y_kind = options.get("kinds"), options.get("y_kind")
+    levels, y_levels = options.get("levels"), options.get("y_levels")
+    only_y = y_kind in ("ordered", "unordered") and kinds is None and y_levels is None
+    if only_y and not isinstance(levels, Mapping):  # No other column is declared a category.
+        levels, y_levels = None, levels
     return build_sample(
-        Side(x, "x", options.get("kinds"), options.get("levels"), x_support),
-        Side(y, "y", options.get("y_kind"), options.get("y_levels"), y_support, varied=True),
+        Side(x, "x", kinds, levels, x_support),
+        Side(y, "y", y_kind, y_levels, y_support, varied=True),
         options.get("weights"),
         options.get("groups"),
         options.get("lags"),

@@ -5,12 +5,13 @@ from typing import Any, NoReturn, Unpack
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcde.data.columns import Column
 from jaxcde.data.intake import Side, build_sample
 from jaxcde.data.reading import read
-from jaxcde.engine.arrays import to_device
+from jaxcde.engine.arrays import epsilon, to_device, traced
 from jaxcde.engine.pytree import static
 from jaxcde.engine.term import Term
 from jaxcde.engine.tiles import map_items
@@ -91,13 +92,17 @@ class KernelRegression(Smoother):
 
 def _apply(psi: Callable[[Array], Array], y: Any) -> Array:
     table = read(y, "y")
-    rows = to_device(table.encode([Column(c.name) for c in table.found], "y"))
+    rows = table.encode([Column(c.name) for c in table.found], "y")
+    if not traced(rows):
+        known = np.ma.masked_invalid(rows)
+        if np.any((epsilon() * abs(known.mean(0)) > 0.01 * known.std(0)) & (known.std(0) > 0)):
+            raise ValueError("psi would see y rounded to float32. Apply it first, or enable x64.")
 
     def one(row: Array) -> Array:
         value = jnp.asarray(psi(row[0] if len(row) == 1 else row), float)
         return jnp.where(jnp.isfinite(row).all(), value, jnp.nan)  # psi must not hide a gap.
 
-    return jax.vmap(one)(rows)
+    return jax.vmap(one)(to_device(rows))
 
 
 def kernel_regression(
@@ -111,8 +116,8 @@ def kernel_regression(
     """The mean of ψ(Y) given x, as the intercept of a local polynomial.
 
     Degree 0 is Nadaraya-Watson: m(x) = Σ K(x − Xᵢ) ψ(Yᵢ) / Σ K(x − Xᵢ), or the overall mean in an
-    empty window. `psi` takes one row of y. `bandwidths` has the key "x". Ask it for `mean` and
-    `moment_density`.
+    empty window. `psi` is a JAX function of one row of y. `bandwidths` has the key "x". Ask it for
+    `mean`, `slope` and `moment_density`.
 
     >>> import jaxcde as cde
     >>> print(f"{cde.mean(cde.kernel_regression([0, 1, 2], [0, 2, 4], degree=1), 0.5):.3f}")
