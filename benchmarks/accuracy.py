@@ -6,6 +6,7 @@ Each CSV file there has y in its last column. A row's fold is its index modulo 5
 1,000 rows is tested on every fold, and a larger one on fold 0. np needs `Rscript` on the PATH.
 """
 
+import contextlib
 import subprocess
 import sys
 import tempfile
@@ -48,7 +49,8 @@ def ngboost(x, y, test_x, test_y, warm):
         early_stopping_rounds=50,
         validation_fraction=0.2,
     )
-    took = seconds(lambda: model.fit(x, y))
+    with contextlib.redirect_stdout(None):
+        took = seconds(lambda: model.fit(x, y))
     return model.pred_dist(test_x, max_iter=model.best_val_loss_itr + 1).logpdf(test_y), [took]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference as ref
 from numpy.testing import assert_allclose
-from scipy import integrate, optimize, stats
+from scipy import integrate, optimize, special, stats
 
 import jaxcde as cde
 
@@ -104,6 +104,14 @@ def test_copula_boundaries(boundary):
     first = boundary_gram(u, ref.ranks(X, X)[:, 0], 0.2, boundary)
     second = boundary_gram(v, ref.ranks(Y, Y)[:, 0], 0.3, boundary)
     assert_allclose(cde.copula_density(model, u, v, grid=True), first @ second.T / 60, atol=5e-5)
+
+
+@pytest.mark.parametrize("b", [1e-4, 0.02, 3.0])
+def test_beta_masses_of_many_rows(b):
+    rows, angles = special.expit(np.linspace(-15, 4, 600)), np.linspace(0, np.pi / 2, 4001)
+    values = ref.gram(np.sin(angles) ** 2, rows, b, "beta") * np.sin(2 * angles)[:, None]
+    found = cde.kernels.get("beta").mass(jnp.asarray(rows), jnp.asarray(b))
+    assert_allclose(found, integrate.simpson(values, angles, axis=0), rtol=1e-4 + 1.2e-7 / b)
 
 
 def test_density_and_regression(rtol):

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -84,7 +85,18 @@ class Beta(Kernel):
         return self.nodes(datum, h, 24 if epsilon() > 1e-10 else 64, point)[1].sum(-1)
 
     def mass(self, datum: Array, h: Array) -> Any:
-        return self.cdf(None, datum, h)
+        size = 256 if epsilon() > 1e-10 else 4096
+        if datum.size <= 2 * size or jnp.size(h) > 1:
+            return self.cdf(None, datum, h)
+        # It is even and smooth in the datum's logit, so a cubic through a table is exact enough.
+        step = -math.log(epsilon() / 2) / (size - 4)
+        table = Beta().cdf(None, jax.nn.sigmoid(-step * jnp.arange(-1, size - 1)), h.reshape(()))
+        place = abs(self.row(datum)[0]) / step
+        node = jnp.floor(place).astype(int)
+        (a, b, c, d), t = (table[node + k] for k in range(4)), place - node
+        return b + t * (
+            c - b + (t - 1) * ((2 - t) * (a - 2 * b + c) + (1 + t) * (b - 2 * c + d)) / 6
+        )
 
     def bandwidth(self, param: Any) -> Any:
         return 4 * namespace(param).exp(2 * param)
