@@ -79,6 +79,7 @@ sets = {
 for method in sys.argv[2:] or METHODS:
     header(method, "score", "near copies", "score without them", "seconds on fold 0: first, warm")
     for name, size in sets.items():
+        jax.clear_caches()
         folds = [split(folder, name, fold) for fold in range(5 if size < 1000 else 1)]
         try:
             results = [METHODS[method](*fold, warm=k == 0) for k, fold in enumerate(folds)]

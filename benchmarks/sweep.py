@@ -13,7 +13,13 @@ from common import header, race, row, wavy
 import jaxcde as cde
 
 KEY = jax.random.key(0)
-ESTIMATORS = ["double_kernel", "quantile_copula", "local_polynomial", "local_parametric"]
+ESTIMATORS = [
+    "double_kernel",
+    "quantile_copula",
+    "local_polynomial",
+    "ensemble",
+    "local_parametric",
+]
 QUERIES = {
     "pdf": cde.pdf,
     "pdf, 100 by 100": lambda m, x, y: cde.pdf(m, x, np.linspace(-3, 3, 100), grid=True),
@@ -45,10 +51,11 @@ for n in map(int, sys.argv[1:] or [1000, 100_000]):
     row("constructor", *(cell(lambda e=e, x=x, y=y: getattr(cde, e)(x, y)) for e in ESTIMATORS))
     models = [getattr(cde, name)(x, y) for name in ESTIMATORS]
     # A value of local_parametric takes a fit over all rows, so it gets fewer of them.
-    points = [wavy(100, seed=3)] * 3 + [wavy(max(min(100, 10_000 // n), 1), seed=3)]
+    points = [wavy(100, seed=3)] * 4 + [wavy(max(2000 // n, 1), seed=3)]
     for name, query in QUERIES.items():
+        jax.clear_caches()
         row(name, *(cell(lambda q=query, m=m, p=p: q(m, *p)) for m, p in zip(models, points)))
-    print(f"\nlocal_parametric was asked at {len(points[3][1])} values of x.")
+    print(f"\nlocal_parametric was asked at {len(points[4][1])} values of x.")
 
 header("1,000 queries, n = 10,000", "cdf, ms", "quantile", "hdr")
 at, responses = wavy(1000, seed=3)

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 # The tests' time goes into compiling, for inputs too small to gain from LLVM's optimiser.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -6,6 +7,15 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def _few_programs():
+    """Each compiled program maps memory, and Linux stops a process at 65,530 maps."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_text().count("\n") > 35_000:
+        jax.clear_caches()
 
 
 @pytest.fixture

@@ -79,6 +79,7 @@ def test_ordered_dtypes_keep_their_order():
     for column in (
         pd.Series(pd.Categorical(NAMES, order, ordered=True)),
         pl.Series(NAMES, dtype=pl.Enum(order)),
+        pa.array(pd.Categorical(NAMES, order, ordered=True)),
     ):
         assert_allclose(cde.pdf(cde.double_kernel(column, Y), query, Y), wanted, rtol=1e-5)
     with pytest.raises(ValueError, match="no order of its own"):

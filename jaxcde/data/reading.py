@@ -166,10 +166,12 @@ def _series(series: Any) -> tuple[np.ndarray, Column]:
     values = np.fromiter(series.to_list(), object, len(series))
     if dtype == nw.Enum:
         return values, Column(None, "ordered", tuple(dtype.categories))
-    if dtype == nw.Categorical and nw.is_ordered_categorical(series):
-        return values, Column(None, "ordered", tuple(series.cat.get_categories().to_list()))
     if dtype == nw.Categorical and series.implementation.is_pandas_like():
-        return values, Column(None, "unordered", tuple(series.cat.get_categories().to_list()))
-    return values, Column(
-        None, "unordered" if dtype in (nw.Categorical, nw.Boolean) else "continuous"
-    )
+        declared = series.to_native().cat
+        kind = "ordered" if declared.ordered else "unordered"
+        return values, Column(None, kind, tuple(declared.categories.tolist()))
+    if dtype == nw.Categorical and nw.is_ordered_categorical(series):  # An Arrow dictionary.
+        dictionary = series.to_arrow().dictionary
+        return values, Column(None, "ordered", tuple(dictionary.to_pylist()))
+    labelled = dtype in (nw.Categorical, nw.Boolean)
+    return values, Column(None, "unordered" if labelled else "continuous")

@@ -185,7 +185,7 @@ class Smoother(Model):
         return self.with_kernels(_continuous)
 
     def restarts(self) -> list[Any]:
-        """Narrow kernels: fine structure is invisible from the rule of thumb."""
+        """Narrow kernels, and categories kept apart: the rule of thumb hides fine structure."""
         axes = self.axes()
         narrow = {
             key: jnp.maximum(
@@ -193,7 +193,8 @@ class Smoother(Model):
             )
             for key, p in self.params.items()
         }
-        return [narrow]
+        split = [k for k, column in enumerate(self.sample.x.columns) if column.levels][:4]
+        return [narrow, *(self.params | {"x": self.params["x"].at[k].set(-12)} for k in split)]
 
 
 def _continuous(kernel: Kernel) -> Kernel:

@@ -64,6 +64,10 @@ class Pilot:
 
     def __init__(self, model: Model) -> None:
         params, self.sample = plain_params(model), model.sample
+        # In a large sample, what bias remains at a sharp feature would outgrow the band.
+        smooth = max(sum(not column.levels for column in self.sample.x.columns), 1)
+        shrink = jnp.clip(-0.05 * smooth * jnp.log(self.sample.size / 1000), math.log(0.72), 0)
+        params = {key: value + shrink for key, value in params.items()}
         x_params = params["x"] if model.conditional else jnp.zeros(0)
         self.fit, self.wide = (local_fit(model, x_params + math.log(k), 2) for k in (1, 2))
         self.y_params = params.get("y" if model.conditional else "x")

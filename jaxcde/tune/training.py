@@ -28,9 +28,12 @@ def train(
     ranking, live, shares = sample.ranking(), sample.live.sum(), row_shares(model, True)
     count = -(-live // batch)
     view: Any = unravel if optimizer else lambda vector: vector
-    optimizer = optax.with_extra_args_support(
-        optimizer or optax.adam(lambda step: RATE * jnp.minimum(1, 2 - 2 * step / steps), b2=0.99)
-    )
+
+    def rate(step: Array) -> Array:
+        # Adam's first steps follow the gradient's sign, even where that is a rounding error.
+        return RATE * jnp.minimum(((step + 1) / 6) ** 2, jnp.minimum(1, 2 - 2 * step / steps))
+
+    optimizer = optax.with_extra_args_support(optimizer or optax.adam(rate, b2=0.99, eps=1e-5))
 
     def objective(point: Array, rows: Array, shares: Array) -> tuple[Array, Array]:
         moved = model.replace(params=unravel(point))
