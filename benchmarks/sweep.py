@@ -1,4 +1,4 @@
-"""Every query on every estimator, first call and warm, for 100 values of x.
+"""Every query on every estimator, first call and warm, for 10 values of x.
 
 python benchmarks/sweep.py [n ...]
 """
@@ -22,7 +22,7 @@ ESTIMATORS = [
 ]
 QUERIES = {
     "pdf": cde.pdf,
-    "pdf, 100 by 100": lambda m, x, y: cde.pdf(m, x, np.linspace(-3, 3, 100), grid=True),
+    "pdf, 100 y each": lambda m, x, y: cde.pdf(m, x, np.linspace(-3, 3, 100), grid=True),
     "log_pdf": cde.log_pdf,
     "cdf": cde.cdf,
     "quantile": lambda m, x, y: cde.quantile(m, x, 0.9),
@@ -47,15 +47,15 @@ def cell(function, rounds=1):
 
 for n in map(int, sys.argv[1:] or [1000, 100_000]):
     x, y = wavy(n, seed=2)
-    header(f"n = {n:,}: first call, warm", *(f"`{name}`" for name in ESTIMATORS))
-    row("constructor", *(cell(lambda e=e, x=x, y=y: getattr(cde, e)(x, y)) for e in ESTIMATORS))
-    models = [getattr(cde, name)(x, y) for name in ESTIMATORS]
-    # A value of local_parametric takes a fit over all rows, so it gets fewer of them.
-    points = [wavy(100, seed=3)] * 4 + [wavy(max(2000 // n, 1), seed=3)]
+    # A value of local_parametric takes a fit over all rows, so it gets few points and small n.
+    names = ESTIMATORS if n <= 2000 else ESTIMATORS[:-1]
+    header(f"n = {n:,}: first call, warm", *(f"`{name}`" for name in names))
+    row("constructor", *(cell(lambda e=e, x=x, y=y: getattr(cde, e)(x, y)) for e in names))
+    models = [getattr(cde, name)(x, y) for name in names]
+    points = [wavy(10, seed=3)] * 4 + [wavy(2, seed=3)]
     for name, query in QUERIES.items():
         jax.clear_caches()
         row(name, *(cell(lambda q=query, m=m, p=p: q(m, *p)) for m, p in zip(models, points)))
-    print(f"\nlocal_parametric was asked at {len(points[4][1])} values of x.")
 
 header("1,000 queries, n = 10,000", "cdf, ms", "quantile", "hdr")
 at, responses = wavy(1000, seed=3)
