@@ -20,6 +20,19 @@ CENTRES = 256
 MAX_ROWS = 500_000  # Its gradient holds about 20 kB a row.
 
 
+@jax.custom_jvp
+def _matern(squares: Array) -> Array:
+    r = jnp.sqrt(5 * squares + 1e-8)
+    return (1 + r + r * r / 3) * jnp.exp(-r)
+
+
+@_matern.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # Through the square root, the derivative at a centre would be a ratio of rounding errors.
+    r = jnp.sqrt(5 * primals[0] + 1e-8)
+    return _matern(*primals), -5 / 6 * (1 + r) * jnp.exp(-r) * tangents[0]
+
+
 def _inverse_root(matrix: Array) -> Array:
     return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True)
 
@@ -58,8 +71,7 @@ class TrendKernel(AdaptiveKernel):
         used = jnp.arange(size) < sample.live.sum()
 
         def bumps(features: Array, x: Array) -> Array:
-            r = jnp.sqrt(5 * metric.squares(features) + 1e-8)
-            return (1 + r + r * r / 3) * jnp.exp(metric.category_scores(x) - r) * used
+            return _matern(metric.squares(features)) * jnp.exp(metric.category_scores(x)) * used
 
         every = jax.vmap(bumps)(features, x)
         whiten = _inverse_root(every[self.centres] * used[:, None] + jnp.diag(1.0001 - used))
