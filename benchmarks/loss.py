@@ -21,8 +21,7 @@ LOSS = jax.jit(jax.value_and_grad(cde.loo_loss))
 
 @jax.jit
 @jax.value_and_grad
-def plain_jax(log_h, columns):
-    data = jnp.stack(columns, 1)  # XLA is faster with the columns given apart.
+def plain_jax(log_h, data):
     index, rates = jnp.arange(len(data)), -jnp.exp(-2 * log_h) / 2
 
     @jax.checkpoint
@@ -71,9 +70,7 @@ def main(n):
         levels = np.digitize(x, [-1, 0, 1])
         runs = {
             "`double_kernel`": double(x, y, bandwidths=h),
-            "plain JAX": functools.partial(
-                plain_jax, arguments[0], jax.device_put(list(arguments[1].T))
-            ),
+            "plain JAX": functools.partial(plain_jax, *jax.device_put(arguments)),
             "`quantile_copula`": ours(cde.quantile_copula, x, y, **exact),
             "with weights": double(x, y, bandwidths=h, weights=1 + abs(x[:, 0])),
             "unordered covariates": double(levels, y, kinds="unordered"),
