@@ -17,7 +17,7 @@ from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Axis
 
 CENTRES = 256
-MAX_ROWS = 500_000  # Its gradient holds about 20 kB a row.
+MAX_ROWS = 500_000  # Its gradient holds many arrays of rows by centres.
 
 
 @jax.custom_jvp
