@@ -8,10 +8,12 @@ import jax
 import optax
 
 from jaxcde.engine.arrays import traced
+from jaxcde.engine.compiling import prompt_jit
 from jaxcde.engine.dispatch import on_hopper
 from jaxcde.estimators.density import kernel_density
 from jaxcde.estimators.ensemble import ensemble
 from jaxcde.model import Model
+from jaxcde.tune.full import LARGE
 from jaxcde.tune.losses import loo_loss
 from jaxcde.tune.search import Loss
 from jaxcde.tune.selection import select
@@ -59,17 +61,23 @@ def fit(
     def search(model: Model, steps: int | None) -> Any:
         return select(model, optimizer, loss=loss, fixed=fixed, max_steps=steps, batch=batch)
 
-    model, report = search(start, max_steps)
     free = start.movable([fixed] if isinstance(fixed, str) else fixed)
+    rivals = [
+        jax.tree.map(lambda f, new, old: new if f else old, free, params, start.params)
+        for params in ([] if batch or start.learned else _restarts(start))
+    ]
+    if rivals and len(start.sample) >= LARGE and not start.batched:
+        # Here narrow kernels have no chance minima, so one search from them finds the best.
+        start, rivals = start if "bandwidths" in options else start.replace(params=rivals[0]), []
+    model, report = search(start, max_steps)
     trial_steps = min(max(TRIAL_STEPS, int(TRIAL_PAIRS / len(start.sample) ** 2)), max_steps or 200)
-    for params in [] if batch else _restarts(start):
-        params = jax.tree.map(lambda f, new, old: new if f else old, free, params, start.params)
+    for params in rivals:
         rival, trial = search(start.replace(params=params), trial_steps)
         # Narrow kernels have chance minima, so by default a rival must win by a clear margin.
         margin = CLEAR_WIN / float(start.sample.size) if loss is loo_loss else 0.0
         least = float(report.loss)
         if float(trial.loss) < least - margin * (2 * least if start.regression else 1):
-            model, report = search(rival, max_steps)
+            model, report = min((model, report), search(rival, max_steps), key=lambda r: r[1].loss)
     if not report.converged:
         warnings.warn(
             f"The search stopped after {report.steps} steps without converging, at a loss of "
@@ -85,6 +93,6 @@ def fit(
     return model
 
 
-@jax.jit
+@prompt_jit()
 def _restarts(model: Model) -> list[Any]:
     return model.restarts()

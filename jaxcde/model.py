@@ -10,7 +10,9 @@ from jax import Array
 from jaxcde.data.block import TURN
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import traced
+from jaxcde.engine.devices import deal_out
 from jaxcde.engine.pytree import Pytree
+from jaxcde.engine.term import Term
 from jaxcde.engine.tiles import map_items
 from jaxcde.laws.base import Law
 
@@ -25,7 +27,12 @@ class Model(Pytree):
     sample: Sample
     params: Any
 
-    learned = False  # Whether it has so many parameters that mini-batches tune it best.
+    learned = False  # Whether it has many parameters besides its bandwidths.
+
+    @property
+    def batched(self) -> bool:
+        """Whether mini-batches tune it best, for its many parameters or its many rows."""
+        return self.learned
 
     @property
     def bandwidths(self) -> Any:
@@ -54,6 +61,10 @@ class Model(Pytree):
             sample = sample.replace(valid=sample.valid & (multipliers >= 0).all())
         return self.replace(sample=sample)
 
+    def moved_to(self, sample: Sample) -> Self:
+        """The model on more or fewer rows, with its bandwidths moved as the rule of thumb moves."""
+        raise NotImplementedError
+
     def laws(self, robust: bool = False) -> Callable[..., Law]:
         """Do the work that all queries share, and return the map from one x to its law.
 
@@ -64,18 +75,17 @@ class Model(Pytree):
 
     def means(self) -> Callable[[Array], Array]:
         """Likewise, the map from one x to the mean response, less the block's centre."""
-        block, laws = self.sample.y, self.laws()
-        circular = jnp.array([column.period is not None for column in block.columns])
+        laws = self.laws()
+        return lambda x: self.mean_of(laws(x))
 
-        def mean(x: Array) -> Array:
-            law = laws(x)
-            plain = law.expect(block.offsets, polynomial=True)
-            if not any(column.period for column in block.columns):
-                return plain
-            angle = jnp.angle(law.expect(lambda z: jnp.exp(2j * jnp.pi / TURN * z)))
-            return jnp.where(circular, angle / (2 * jnp.pi) % 1 * TURN * block.scale, plain)
-
-        return mean
+    def mean_of(self, law: Law) -> Array:
+        block = self.sample.y
+        plain = law.expect(block.offsets, polynomial=True)
+        circular = [column.period is not None for column in block.columns]
+        if not any(circular):
+            return plain
+        angle = jnp.angle(law.expect(lambda z: jnp.exp(2j * jnp.pi / TURN * z)))
+        return jnp.where(jnp.array(circular), angle / (2 * jnp.pi) % 1 * TURN * block.scale, plain)
 
     def nearby(self, x: Array) -> tuple[Array, Array]:
         """The density of the covariates at x, and the share of the rows that lie near it."""
@@ -85,7 +95,11 @@ class Model(Pytree):
         """Each row's log-density without that row; for a regression, its residuals."""
         laws, x, y = self.laws(robust), self.sample.x.values, self.scored(robust)
         rows = jnp.arange(len(x)) if rows is None else rows
-        return map_items(lambda row: laws(x[row], row, robust).log_density(y[row]), rows)
+        return self.each(lambda row: laws(x[row], row, robust).log_density(y[row]), rows)
+
+    def each(self, function: Callable[[Any], Any], items: Any) -> Any:
+        """`function` of each item, in tiles, and shared among the model's devices."""
+        return deal_out(lambda part: map_items(function, part), items, self.sample.live)
 
     def scored(self, robust: bool) -> Array:
         """The responses at which left-out laws are scored."""
@@ -116,6 +130,22 @@ class Model(Pytree):
     def plain(self) -> bool:
         """Whether `params` are the widths of a plain kernel estimator, as a band's pilot needs."""
         return False
+
+    def lattice_obstacle(self) -> str | None:
+        """Why a lattice cannot stand in for the rows, if it cannot."""
+        return "it serves double_kernel, quantile_copula and kernel_density only"
+
+    def on_lattice(self, work: float) -> bool:
+        """Whether one does, for a job of so many exact kernels."""
+        return False
+
+    def lattice_density(self, x: Array, y: Array, slack: float) -> Term:
+        """The density at pairs of points, to a small share of itself or to `slack`."""
+        raise NotImplementedError
+
+    def lattice_laws(self, queries: int) -> Callable[[Array], tuple[Law, Array]] | None:
+        """If so many queries gain by it, the map from one x to a law and whether that is good."""
+        return None
 
     def stand_in(self) -> Self:
         """A model with the same parameters whose loss is smooth enough to search on."""

@@ -12,7 +12,7 @@ from scipy import special, stats
 
 import jaxcde as cde
 from jaxcde.engine import dispatch, xla
-from jaxcde.engine.gauss import NormalSum
+from jaxcde.engine.gauss import normal_sum
 from jaxcde.engine.problem import Labels, Problem, Terms
 from jaxcde.engine.sums import pair_sums
 
@@ -76,7 +76,7 @@ def test_normal_sum(dtype, atol):
     points, weights = np.r_[rows + 0.03, -1e9, 1e9].astype(dtype), rng.dirichlet(np.ones(500))
     with jax.enable_x64(dtype == "float64"):
         for sd in (1e-3, 0.2, 50.0):
-            found = NormalSum.of(jnp.asarray(rows), jnp.asarray(weights), jnp.asarray(sd, dtype))(
+            found = normal_sum(jnp.asarray(rows), jnp.asarray(weights), jnp.asarray(sd, dtype))(
                 points
             )
             assert_allclose(

@@ -1,16 +1,21 @@
 """The density and the distribution function at given points."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcde.ask.points import blank, each_x, one_column, shifted
+from jaxcde.ask.points import blank, each_law, one_column, shifted, standardised
 from jaxcde.data.block import Points
-from jaxcde.engine.tiles import map_tiles, tile_size
+from jaxcde.engine.arrays import real
+from jaxcde.engine.compiling import prompt_jit
+from jaxcde.engine.tiles import check_size, map_tiles, tile_size
 from jaxcde.laws.base import Law
 from jaxcde.model import Model
+
+SLACK = 1e-6  # An error in a standardised density that a lattice may make, however small that is.
 
 
 def pdf(model: Model, x: Any, y: Any = None, grid: bool = False) -> Array:
@@ -52,9 +57,9 @@ def _read(model: Model, x: Any, y: Any, grid: bool) -> tuple[Points | None, Poin
     return x, y, bool(grid)
 
 
-@jax.jit(static_argnums=(3, 4))
+@prompt_jit(3, 4)
 def _evaluate(model: Model, x: Points | None, y: Points, grid: bool, question: str) -> Array:
-    block, laws = model.sample.y, model.laws()
+    block, n = model.sample.y, len(model.sample)
     t, missing, infinite = block.standardise(y)
 
     def answer(law: Law, t: Array, missing: Array, infinite: Array) -> Array:
@@ -64,20 +69,47 @@ def _evaluate(model: Model, x: Points | None, y: Points, grid: bool, question: s
         elif question == "pdf":
             values = jnp.where(infinite, 0, law.over(law.density, t) * jnp.exp(-block.log_scale))
         else:
-            size = min(law.chunk, tile_size() // len(model.sample))
+            size = min(law.chunk, tile_size() // n)
             values = map_tiles(jax.vmap(law.log_density), t, size) - block.log_scale
             values = jnp.where(infinite, -jnp.inf, values)
         return blank(values, missing)
 
-    m = 1 if x is None else x.values.size // model.sample.x.width
-    if not grid and m == len(t) > 1:
-        return each_x(
+    m, k = 1 if x is None else x.values.size // model.sample.x.width, len(t)
+    paired = not grid and m == k > 1
+    # On a grid, exact densities are mostly a matrix product, which is quick.
+    work = m if paired else min(m * k, m + k + m * k / 64) if question == "pdf" else m * k
+    if question != "cdf" and m * k and model.on_lattice(work * n / 4):
+        out = _from_lattice(model, x, y, paired, question == "pdf")
+        if paired:
+            return out
+        out = out[0] if x is None or x.single else out
+    elif paired:
+        return each_law(
             model,
             x,
-            lambda z, *row: answer(laws(z), *(part[None] for part in row))[0],
-            *(t, missing, infinite),
+            lambda law, *row: answer(law, *(a[None] for a in row))[0],
+            t,
+            missing,
+            infinite,
         )
-    out = each_x(model, x, lambda z: answer(laws(z), t, missing, infinite))
+    else:
+        out = each_law(model, x, lambda law: answer(law, t, missing, infinite))
     if y.single:
         return out[..., 0]
     return out if grid or x is None or x.single else out.reshape(-1)
+
+
+def _from_lattice(model: Model, x: Points | None, y: Points, paired: bool, plain: bool) -> Array:
+    block = model.sample.y
+    (z, bad), (t, missing, infinite) = standardised(model, x), block.standardise(y)
+    shape = (len(t),) if paired else (len(z), len(t))
+    check_size(math.prod(shape) * real().itemsize)
+
+    def answer(index: Array) -> Array:
+        i, j = (index, index) if paired else jnp.divmod(index, len(t))
+        term = model.lattice_density(z[i], t[j], SLACK if plain else 0.0)
+        term = term._replace(score=term.score - block.log_scale)
+        values, limit = (term.value(), 0) if plain else (term.log(), -jnp.inf)
+        return blank(jnp.where(infinite[j], limit, values), bad[i] | missing[j])
+
+    return map_tiles(answer, jnp.arange(math.prod(shape)), 2**22).reshape(shape)

@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcde.ask.points import check_model, covariates, each_x, shifted
+from jaxcde.ask.points import check_model, covariates, each_law, each_x, shifted
 from jaxcde.data.block import TURN, Points
 from jaxcde.data.reading import label
+from jaxcde.engine.arrays import wrap
+from jaxcde.engine.compiling import prompt_jit
+from jaxcde.laws.base import Law
 from jaxcde.model import Model
 
 
@@ -75,9 +78,11 @@ def _squeeze(values: Array) -> Array:
     return values[0] if len(values) == 1 else values
 
 
-@jax.jit(static_argnums=2)
+@prompt_jit(2)
 def _mean(model: Model, x: Points | None, times_density: bool) -> Array:
     means, sample = model.means(), model.sample
+    if not (times_density or model.regression):
+        return each_law(model, x, lambda law: _squeeze(sample.y.uncentre(model.mean_of(law))))
 
     def one(z: Array) -> Array:
         value = _squeeze(sample.y.uncentre(means(z)))
@@ -89,41 +94,40 @@ def _mean(model: Model, x: Points | None, times_density: bool) -> Array:
     return each_x(model, x, one)
 
 
-@jax.jit
+@prompt_jit()
 def _slope(model: Model, x: Points) -> Array:
     block, derivative = model.sample.x, jax.jacfwd(model.means())
     smooth = np.flatnonzero([not column.levels for column in block.columns])
     return each_x(model, x, lambda z: _squeeze((derivative(z)[0] / block.scale)[smooth]))
 
 
-@jax.jit
+@prompt_jit()
 def _variance(model: Model, x: Points | None) -> Array:
-    laws, means, block = model.laws(), model.means(), model.sample.y
+    block = model.sample.y
     circular = jnp.array([column.period is not None for column in block.columns])
     periods = TURN * block.scale
 
-    def one(z: Array) -> Array:
-        centre = means(z)
+    def one(law: Law) -> Array:
+        centre = model.mean_of(law)
 
         def square(point: Array) -> Array:
             step = block.offsets(point) - centre
-            return jnp.where(circular, step - periods * jnp.round(step / periods), step) ** 2
+            return jnp.where(circular, wrap(step, periods), step) ** 2
 
-        return _squeeze(laws(z).expect(square, polynomial=True))
+        return _squeeze(law.expect(square, polynomial=True))
 
-    return each_x(model, x, one)
+    return each_law(model, x, one)
 
 
-@jax.jit(static_argnums=2)
+@prompt_jit(2)
 def _expect(model: Model, x: Points | None, psi: Callable[[Array], Array]) -> Array:
     def in_units(point: Array) -> Array:
         return jnp.asarray(psi(_squeeze(model.sample.y.restore(point)))) * 1.0
 
-    laws = model.laws()
-    return each_x(model, x, lambda z: laws(z).expect(in_units))
+    return each_law(model, x, lambda law: law.expect(in_units))
 
 
-@jax.jit
+@prompt_jit()
 def _effective_size(model: Model, x: Points) -> Array:
     # A density keeps its points in the response's block.
     reader = model.replace(sample=model.sample.replace(x=model.sample.y))

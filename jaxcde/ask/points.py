@@ -13,7 +13,7 @@ from jaxcde.data.block import Points
 from jaxcde.data.columns import as_numbers
 from jaxcde.data.reading import as_array
 from jaxcde.engine.arrays import real, traced
-from jaxcde.engine.tiles import map_items
+from jaxcde.engine.tiles import mend
 from jaxcde.model import Model
 
 
@@ -79,15 +79,43 @@ def blank(values: Array, bad: Array) -> Array:
     return jnp.where(bad, jnp.nan if jnp.issubdtype(values.dtype, jnp.inexact) else 0, values)
 
 
-def each_x(model: Model, x: Points | None, function: Callable[..., Any], *paired: Array) -> Any:
-    """`function` at each x, and at its row of any `paired` arrays, in tiles."""
+def each_x(model: Model, x: Points | None, function: Callable[..., Any]) -> Any:
+    """`function` at each x, in tiles."""
+    return _answers(model, x, lambda z: model.each(function, z))
+
+
+def each_law(model: Model, x: Points | None, function: Callable[..., Any], *paired: Array) -> Any:
+    """`function` of the law at each x, and of its row of any `paired` arrays."""
+    laws = model.laws()
+
+    def exact(item: Any) -> Any:
+        return function(laws(item[0]), *item[1:])
+
+    def solve(z: Array) -> Any:
+        if not len(z) or (quick := model.lattice_laws(len(z))) is None:
+            return model.each(exact, (z, *paired))
+
+        def rough(item: Any) -> tuple[Any, Array]:
+            law, good = quick(item[0])
+            return function(law, *item[1:]), good
+
+        answers, good = model.each(rough, (z, *paired))
+        return mend(exact, (z, *paired), ~good, answers)
+
+    return _answers(model, x, solve)
+
+
+def standardised(model: Model, x: Points | None) -> tuple[Array, Array]:
+    """The (m, d) points, and which of them have no answer."""
     if x is None:
-        z, bad = jnp.zeros((1, 0)), jnp.zeros(1, bool)
-    else:
-        z, missing, infinite = model.sample.x.standardise(x)
-        bad = missing | infinite
-    out = map_items(lambda item: function(*item), (z, *paired))
-    out = jax.tree.map(lambda values: blank(values, bad | ~model.sample.valid), out)
+        return jnp.zeros((1, 0)), ~model.sample.valid[None]
+    z, missing, infinite = model.sample.x.standardise(x)
+    return z, missing | infinite | ~model.sample.valid
+
+
+def _answers(model: Model, x: Points | None, solve: Callable[[Array], Any]) -> Any:
+    z, bad = standardised(model, x)
+    out = jax.tree.map(lambda values: blank(values, bad), solve(z))
     return jax.tree.map(lambda values: values[0], out) if x is None or x.single else out
 
 

@@ -13,7 +13,7 @@ from jaxcde.ask.points import (
     blank,
     check_count,
     covariates,
-    each_x,
+    each_law,
     labelled,
     one_column,
     read_levels,
@@ -21,7 +21,9 @@ from jaxcde.ask.points import (
 )
 from jaxcde.data.block import TURN, Points
 from jaxcde.engine.arrays import epsilon, real
+from jaxcde.engine.compiling import prompt_jit
 from jaxcde.engine.tiles import check_size
+from jaxcde.laws.base import Law
 from jaxcde.model import Model
 
 
@@ -87,9 +89,9 @@ def _restore(model: Model, t: Array) -> Array:
     return model.sample.y.restore(t[..., None])[..., 0]
 
 
-@jax.jit
+@prompt_jit()
 def _quantile(model: Model, x: Points | None, q: Array) -> Array:
-    laws, block, levels = model.laws(), model.sample.y, q.reshape(-1)
+    block, levels = model.sample.y, q.reshape(-1)
     inner, (column,) = (levels > 0) & (levels < 1), block.columns
     if column.continuous:
         low, high = block.support[:, 0]
@@ -99,41 +101,40 @@ def _quantile(model: Model, x: Points | None, q: Array) -> Array:
         )
     ends = jnp.where(levels == 0, low, jnp.where(levels == 1, high, jnp.nan))
 
-    def one(z: Array) -> Array:
-        found = _restore(model, laws(z).quantile(jnp.where(inner, levels, 0.5)))
+    def one(law: Law) -> Array:
+        found = _restore(model, law.quantile(jnp.where(inner, levels, 0.5)))
         return jnp.where(inner, found, ends).reshape(q.shape)
 
-    return each_x(model, x, one)
+    return each_law(model, x, one)
 
 
 @jax.jit(static_argnums=3)
 def _sample(key: Array, model: Model, x: Points | None, shape: tuple[int, ...]) -> Array:
-    laws, block = model.laws(), model.sample.y
+    block = model.sample.y
     m = 1 if x is None else x.values.size // model.sample.x.width
     size = (m, math.prod(shape), block.width)
     check_size(math.prod(size) * real().itemsize)
     uniforms = jax.random.uniform(key, size, minval=epsilon() / 4)
-    draws = each_x(model, x, lambda z, u: block.restore(laws(z).draw(u)), uniforms)
+    draws = each_law(model, x, lambda law, u: block.restore(law.draw(u)), uniforms)
     draws = jnp.moveaxis(draws, -2, 0)
     draws = draws.reshape(shape + draws.shape[1:])
     return draws[..., 0] if block.width == 1 else draws
 
 
-@jax.jit(static_argnums=2)
+@prompt_jit(2)
 def _modes(model: Model, x: Points | None, max_count: int) -> tuple[Array, Array]:
-    laws = model.laws()
-    locations, count = each_x(model, x, lambda z: laws(z).modes(max_count))
+    locations, count = each_law(model, x, lambda law: law.modes(max_count))
     return _restore(model, locations), count
 
 
-@jax.jit(static_argnums=3)
+@prompt_jit(3)
 def _hdr(model: Model, x: Points | None, level: Array, max_count: int) -> tuple[Array, Array]:
-    laws, levels = model.laws(), level.reshape(-1)
+    levels = level.reshape(-1)
     good = (levels > 0) & (levels < 1)
 
-    def one(z: Array) -> Any:
-        regions = laws(z).regions(jnp.where(good, levels, 0.5), max_count)
+    def one(law: Law) -> Any:
+        regions = law.regions(jnp.where(good, levels, 0.5), max_count)
         return jax.tree.map(lambda a: blank(a, ~good).reshape(level.shape + a.shape[1:]), regions)
 
-    intervals, count = each_x(model, x, one)
+    intervals, count = each_law(model, x, one)
     return _restore(model, intervals), count

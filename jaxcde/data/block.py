@@ -12,9 +12,11 @@ from jaxcde.data import statistics
 from jaxcde.data.columns import Column
 from jaxcde.data.reading import read
 from jaxcde.engine.arrays import compiled_if_traced, epsilon, namespace, real, traced, within
+from jaxcde.engine.devices import replicated
 from jaxcde.engine.pytree import Pytree, static
 
 LARGE = 1e9  # Standardised values stop here, so that their squares stay finite.
+REMOTE = 30.0  # Standard deviations of x beyond which a row has no neighbours.
 TURN = 4.0  # The standardised length of a period, at which uniform data has a spread of about 1.
 
 
@@ -50,14 +52,18 @@ class Block(Pytree):
         free = np.array([column.continuous for column in columns], bool)
         fixed_scale = np.array([(column.period or TURN) / TURN for column in columns])
         finite = namespace(matrix).isfinite(matrix)
-        matrix = namespace(matrix).where(finite, matrix, 0)
+        if traced(matrix) or not finite.all():
+            matrix = namespace(matrix).where(finite, matrix, 0)
         live = weights > 0
         # The origin comes off on the host if it can, while the data is still in float64.
-        rows = finite.all(1) & (True if traced(live) else live)
-        origin = statistics.per_column(statistics.fences, _frozen(matrix), rows)[1]
+        some, rows = _frozen(matrix), finite.all(1) & (True if traced(live) else live)
+        if not traced(matrix) and len(matrix) > statistics.LARGE:
+            chosen = np.flatnonzero(rows)
+            some, rows = (part[chosen[:: len(chosen) // 4096 + 1]] for part in (some, rows))
+        origin = statistics.per_column(statistics.fences, some, rows)[1]
         xp = namespace(origin)
         origin = xp.where(free & xp.isfinite(origin), origin, 0).astype(real())
-        centred = xp.where(finite, matrix - origin, 0)
+        centred = _centre(matrix, origin, finite)
 
         if support is None:
             support = np.array([[-np.inf], [np.inf]]) * np.ones(len(columns))
@@ -92,7 +98,7 @@ class Block(Pytree):
         table = read(np.broadcast_to(0.0, data.shape) if direct else data, argument, self.columns)
         single = len(table.shape) == (self.width > 1)
         if direct:
-            return Points(data, None, single)
+            return Points(replicated(data), None, single)
         matrix = table.encode(self.columns, argument)
         if traced(matrix):
             return Points(matrix, None, single)
@@ -147,6 +153,16 @@ class Block(Pytree):
         return [u if c.name is None else str(c.name) for u, c in zip(unnamed, self.columns)]
 
 
+def _centre(matrix: Any, origin: Any, finite: Any) -> Any:
+    if traced(matrix) or len(matrix) <= statistics.LARGE:
+        return namespace(matrix).where(finite, matrix - origin, 0)
+    # Many rows are worth working on in their final precision, and on an accelerator.
+    with np.errstate(over="ignore"):  # A row without weight may hold anything.
+        centred = np.subtract(matrix, origin, out=np.zeros_like(matrix, real()), where=finite)
+    far = jax.default_backend() != "cpu" and len(matrix) > 16 * statistics.LARGE
+    return jax.device_put(centred) if far else centred
+
+
 @compiled_if_traced
 def _standardise(
     centred: Any, support: Any, weights: Any, free: Any, smooth: Any, fixed_scale: Any
@@ -155,7 +171,8 @@ def _standardise(
     fences = statistics.per_column(statistics.fences, centred, live)[::2]
     varies = fences[1] > fences[0]
     unit = xp.where(varies, _frozen(fences[1] - fences[0]), 1)  # Keeps the squares in range.
-    drawn, shares = xp.clip(centred, *fences) / unit, (weights / weights.sum())[:, None]
+    drawn = xp.clip(centred, *fences) / unit
+    shares = (weights / weights.sum()).astype(drawn.dtype)[:, None]
     mean = (shares * drawn).sum(0)
     spread = unit * xp.sqrt(xp.where(varies, (shares * (drawn - mean) ** 2).sum(0), 1))
     shift = xp.where(free, unit * mean, 0).astype(real())

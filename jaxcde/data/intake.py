@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,6 +14,9 @@ from jaxcde.data.columns import Column, Periodic, as_numbers, describe, is_missi
 from jaxcde.data.reading import Table, label, read, row_labels
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import namespace, real, traced, within
+from jaxcde.engine.devices import home
+from jaxcde.engine.lattice import FEWEST_ROWS, MAX_AXES
+from jaxcde.engine.nearby import tiling
 from jaxcde.engine.problem import Labels
 
 MAX_COLUMNS = 10_000
@@ -44,7 +48,11 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
     _check_alignment({"x": x and x.data, y.argument: y.data, "weights": weights, "groups": groups})
 
     checks: list[Any] = []
-    shares = np.ones(n) if weights is None else _weights(weights, n, checks)
+    shares = (
+        np.ones(n, real() if n > statistics.LARGE else float)
+        if weights is None
+        else _weights(weights, n, checks)
+    )
     live = shares > 0
     y_block = _block(y, y_table, shares, checks)
     x_block = _no_columns(y_block) if x is None else _block(x, x_table, shares, checks)
@@ -52,17 +60,19 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
     if all(column.levels for column in x_block.columns + y_block.columns):
         copies = np.arange(n)  # Among categories, equal rows are the data.
     else:
-        rows = xp.concatenate([x_block.values, y_block.values], 1)
+        rows = xp.concatenate([x_block.values.T, y_block.values.T]).T
         copies = statistics.copies(rows, live, _cell(x_block) * _cell(y_block))
     together = _groups(groups, lags, live, checks)
+    sharding = None if traced(live, x_block, y_block) else home(x and x.data, y.data, weights)
     return Sample(
         x=x_block.replace(ties=x_block.ties._replace(grain=None, rank_grain=None)),
         y=y_block,
         weights=None if weights is None else shares,
-        live=live,
-        size=shares.sum() ** 2 / (shares**2).sum(),
+        live=live if sharding is None else jax.device_put(live, sharding),
+        size=np.float64(n) if weights is None else shares.sum() ** 2 / (shares**2).sum(),
         groups=together,
         copies=Labels(copies),
+        tiles=_tiles(x_block, y_block),
         valid=jnp.stack(checks).all() if checks else np.True_,
     )
 
@@ -73,6 +83,13 @@ def read_block(side: Side, sample: Sample) -> tuple[Block, Any]:
     checks, live = [np.True_], sample.live if traced(sample.live) else np.asarray(sample.live)
     block = _block(side, read(side.data, side.argument), 1.0 * live, checks)
     return block, namespace(checks).stack(checks).all()
+
+
+def _tiles(*blocks: Block) -> Any:
+    smooth = [b.values[:, k] for b in blocks for k, c in enumerate(b.columns) if not c.levels]
+    if not 0 < len(smooth) <= MAX_AXES or len(smooth[0]) < FEWEST_ROWS:
+        return None
+    return tiling(namespace(smooth).stack(smooth).T)
 
 
 def _cell(block: Block) -> Any:
@@ -205,10 +222,13 @@ def _block(side: Side, table: Any, shares: Any, checks: list[Any]) -> Block:
     known = True if traced(live) else live
     columns = _columns(side, table, known)
     matrix = table.encode(columns, side.argument, False if traced(live) else live)
+    matrix = (
+        matrix if traced(matrix) else np.asfortranarray(matrix)
+    )  # All that follows is by column.
     support = _support(side, columns)
 
     def require_none(flags: Any, message: str) -> None:
-        counts = flags.sum(0)
+        counts = flags.sum(0) if traced(flags) or flags.any() else flags[0]
         k = 0 if traced(counts) else int((counts > 0).argmax())
         count = counts.sum() if traced(counts) else counts[k]
         require(count, f"{label(side.argument, columns, k)} {message}", checks)
@@ -218,9 +238,11 @@ def _block(side: Side, table: Any, shares: Any, checks: list[Any]) -> Block:
     rows = live[:, None]
     cure = "Drop those rows, fill them in, or give them weight 0."
     require_none(~finite & rows, "holds {count} missing or infinite value(s). " + cure)
+    counted = True if not traced(rows) and rows.all() else rows
+    low = xp.min(matrix, 0, where=counted, initial=np.inf, keepdims=True)
+    high = xp.max(matrix, 0, where=counted, initial=-np.inf, keepdims=True)
     if side.varied:
-        spread = xp.where(rows, matrix, -xp.inf).max(0) - xp.where(rows, matrix, xp.inf).min(0)
-        require_none(spread[None] == 0, "is constant, so it has no density. Pass one that varies.")
+        require_none(low == high, "is constant, so it has no density. Pass one that varies.")
     if support is not None:
         require(~(support[0] < support[1]).all(), "support needs low < high.", checks)
         # A float32 value may lie a rounding error beyond the float64 bound that it equals.
@@ -232,7 +254,7 @@ def _block(side: Side, table: Any, shares: Any, checks: list[Any]) -> Block:
             "given. Widen it or drop those rows.",
         )
         matrix = within(matrix, *support)
-    size, limits = xp.where(rows & finite, abs(matrix), 0).max(0, keepdims=True), np.finfo(real())
+    size, limits = xp.maximum(-low, high), np.finfo(real())
     unheld = (size > limits.max / 100) | ((size > 0) & (size < limits.tiny * 1e4))
     require_none(unheld, f"is out of the range of {real()}. Rescale it, or enable x64.")
     return Block.of(matrix, columns, shares, support)

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcde.data.columns import Column, as_numbers
 from jaxcde.engine.arrays import namespace, traced
+from jaxcde.engine.devices import replicated
 
 
 class Table(NamedTuple):
@@ -70,6 +71,7 @@ def row_labels(data: Any) -> Any:
 def as_array(data: Any, argument: str) -> Any:
     if isinstance(data, np.ma.MaskedArray):
         return data
+    data = replicated(data)
     try:
         array = np.asarray(data)
     except jax.errors.TracerArrayConversionError:

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcde.engine.arrays import compiled_if_traced, namespace
 from jaxcde.kernels.beta import UNIFORM_SD
+
+LARGE = 2**15
 
 
 def per_column(function: Callable[..., Any], matrix: Any, *shared: Any) -> Any:
@@ -30,18 +33,26 @@ def _runs(column: Any, live: Any) -> tuple[Any, Any]:
     """The live values in order, then infinities; and where each distinct value starts."""
     xp = namespace(column, live)
     ordered = xp.sort(xp.where(live, column, xp.inf))
-    fresh = xp.concatenate([xp.ones(1, bool), ordered[1:] != ordered[:-1]])
-    return ordered, fresh & xp.isfinite(ordered)
+    return ordered, _starts(ordered) & (ordered < xp.inf)
+
+
+def _starts(ordered: Any) -> Any:
+    xp = namespace(ordered)
+    return xp.concatenate([xp.ones(1, bool), ordered[1:] != ordered[:-1]])
+
+
+def _distinct(ordered: Any, fresh: Any, ranks: Any) -> Any:
+    """The distinct values with these ranks, from 0."""
+    if namespace(ordered, fresh, ranks) is np:
+        return ordered[np.flatnonzero(fresh)[ranks] if fresh.any() else 0 * ranks]
+    return ordered[jnp.searchsorted(jnp.cumsum(fresh), ranks + 1)]
 
 
 def _quartiles(ordered: Any, fresh: Any) -> Any:
     """Of the distinct values, so that an atom cannot make them equal."""
-    xp = namespace(ordered)
-    rank = xp.cumsum(fresh)
-    count = rank[-1]
-    return ordered[
-        xp.searchsorted(rank, xp.stack([count // 4 + 1, count // 2 + 1, count - count // 4]))
-    ]
+    count = namespace(fresh).count_nonzero(fresh)
+    ranks = namespace(count).stack([count // 4, count // 2, count - count // 4 - 1])
+    return _distinct(ordered, fresh, ranks)
 
 
 def _median(values: Any, mask: Any) -> Any:
@@ -60,9 +71,8 @@ def landmarks(column: Any, live: Any, levels: Any) -> Any:
     """Quantiles of the distinct values."""
     xp = namespace(column, live, levels)
     ordered, fresh = _runs(column, live)
-    rank = xp.cumsum(fresh)
-    place = levels * (rank[-1] - 1)
-    low, high = (ordered[xp.searchsorted(rank, end(place) + 1)] for end in (xp.floor, xp.ceil))
+    place = levels * (fresh.sum() - 1)
+    low, high = (_distinct(ordered, fresh, end(place).astype(int)) for end in (xp.floor, xp.ceil))
     return low + place % 1 * (high - low)
 
 
@@ -81,8 +91,17 @@ def _groups(column: Any, live: Any) -> tuple[Any, Any, Any, Any]:
     values = xp.where(live, column, xp.inf if column.dtype.kind == "f" else 2**31 - 1)
     order = xp.argsort(values)
     ordered = values[order]
-    sides = (xp.searchsorted(ordered, ordered, side=side) for side in ("left", "right"))
-    return ordered, order, *sides
+    index, starts = xp.arange(len(order), dtype="int32"), _starts(ordered)
+    running = np.maximum.accumulate if xp is np else jax.lax.cummax
+    # Where a run starts, the one before it ends.
+    left, right = (running(index * flags) for flags in (starts, xp.roll(starts, -1)[::-1]))
+    return ordered, order, left, len(order) - right[::-1]
+
+
+def _repeats(values: Any, times: int) -> bool:
+    """Whether a value occurs more than so often. On the host, this is far cheaper than groups."""
+    ordered = np.sort(values)
+    return bool((ordered[times:] == ordered[:-times]).any())
 
 
 def _unsort(order: Any, values: Any) -> Any:
@@ -95,6 +114,11 @@ def _unsort(order: Any, values: Any) -> Any:
 
 def ties(column: Any, live: Any) -> Ties:
     xp = namespace(column, live)
+    # In a large sample, float32 ties a few rows by chance, far too finely to matter.
+    chance = min(len(column) // LARGE, 32)
+    if xp is np and chance > 1 and not _repeats(column.astype(np.float32, copy=False), chance):
+        gap, none = 1 / live.sum(), np.zeros(len(column), np.float32)
+        return Ties(gap, gap, none, none)
     # Values that differ by a float64 rounding error are tied too.
     _, order, left, right = _groups(column.astype(np.float32), live)
     total, count = live.sum(), right - left
@@ -132,18 +156,18 @@ def copies(matrix: Any, live: Any, cell: Any) -> Any:
     the volume to which a standardised row is recorded, is small.
     """
     xp = namespace(matrix, live)
-    matrix = matrix.astype(np.float32)
-    matrix = xp.where(matrix == 0, np.float32(0), matrix)  # -0.0 has other bits.
-    odd = (
-        np.random.default_rng(0).integers(2**31, size=(2, matrix.shape[1]), dtype=np.uint32) * 2 + 1
-    )
-    mixed = matrix.view(np.uint32) * odd[0]
+    matrix = matrix.astype(np.float32, copy=False)
+    bits = xp.where(matrix == 0, np.float32(0), matrix).view(np.uint32)  # -0.0 has other bits.
+    odd = np.random.default_rng(0).integers(2**31, size=(2, bits.shape[1]), dtype=np.uint32) * 2 + 1
+    if xp is np and not _repeats((bits * odd.astype(np.uint64).prod(0)).sum(1), 1):
+        return np.arange(len(live), dtype=np.int32)
+    mixed = bits * odd[0]
     hashes = (((mixed ^ (mixed >> 15)) * odd[1]).sum(1, dtype=np.uint32) >> 1).astype(np.int32)
     _, order, left, right = _groups(hashes, live)
     count, total = _unsort(order, right - left), live.sum()
     others = xp.maximum(per_column(tie_counts, matrix, live) - count[:, None], 0)
     by_chance = total * (others / total).prod(1)
     copied = live & (4 * by_chance < count - 1) & (count <= xp.maximum(total**0.5, total / 20))
-    return xp.where(
-        copied & (cell < 0.05), _unsort(order, order[left]), xp.arange(len(live))
-    ).astype(np.int32)
+    first = _unsort(order, order[left])
+    copied &= (cell < 0.05) & (bits == bits[first]).all(1)  # Equal hashes may be chance too.
+    return xp.where(copied, first, xp.arange(len(live))).astype(np.int32)

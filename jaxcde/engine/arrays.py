@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcde.engine.devices import home
+
 
 def traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
@@ -44,13 +46,19 @@ def within(values: Any, low: Any, high: Any) -> Any:
     return xp.where(values < low, low, xp.where(values > high, high, values))
 
 
+def wrap(step: Any, period: Any) -> Any:
+    """The shortest way round a circle."""
+    return step - period * jnp.round(step / period)
+
+
 def to_device(tree: Any) -> Any:
-    """Cast on the host first, since a cast on the device is compiled."""
+    """Cast on the host first, since a cast on the device is compiled. Leaves join any mesh."""
+    sharding = None if traced(tree) else home(tree)
 
     def move(leaf: Any) -> jax.Array:
         if isinstance(leaf, jax.Array):
-            return leaf
+            return leaf if sharding is None else jax.device_put(leaf, sharding)
         leaf = np.asarray(leaf)
-        return jax.device_put(leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype)))
+        return jax.device_put(leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype)), sharding)
 
     return jax.tree.map(move, tree)

@@ -1,16 +1,31 @@
 """Which back end runs a sum, and how a batch of sums is run."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcde.engine import xla
+from jaxcde.engine import nearby, xla
+from jaxcde.engine.devices import share_out
+from jaxcde.engine.lattice import FEWEST_ROWS
 from jaxcde.engine.problem import Problem, Terms
 from jaxcde.engine.tiles import length, tile_size, vmap_in_tiles
 
-ENGINES = ("auto", "xla", "mosaic")
+ENGINES = ("auto", "xla", "mosaic", "lattice")
 MOSAIC_ROWS = 4096  # Fewer queries leave most of the chip idle.
 STREAM_SIZE = 6144  # A smaller search would not win back the longer compilation.
+
+
+def exact_rows() -> int:
+    """The most rows whose exact loss takes about half a second."""
+    return 2**15 if jax.default_backend() == "cpu" else 2**20
+
+
+def lattice_pays(rows: int, pairs: float, axes: int) -> bool:
+    """Whether a lattice of so many smooth axes beats an exact sum over so many pairs."""
+    least = FEWEST_ROWS * (1 if jax.default_backend() == "cpu" else 8) * (4 if axes > 2 else 1)
+    return rows >= least and pairs >= least**2
 
 
 def mosaic_obstacle(problem: Problem) -> str | None:
@@ -45,7 +60,7 @@ def _uses_mosaic(problem: Problem) -> bool:
     return problem.engine == "mosaic"
 
 
-def _run(problem: Problem) -> list[Terms]:
+def _sweep(problem: Problem) -> list[Terms]:
     if not _uses_mosaic(problem):
         narrow = all(leaf.ndim == 1 for leaf in jax.tree.leaves((problem.queries, problem.rows)))
         large = min(length(problem.queries), length(problem.rows)) >= STREAM_SIZE
@@ -55,8 +70,18 @@ def _run(problem: Problem) -> list[Terms]:
         sums = _mosaic_sweep(problem)
     else:  # The caller may have put this computation on the CPU.
         sums = lax.platform_dependent(problem, cuda=_mosaic_sweep, default=xla.sweep)
+    return xla.repair(problem, sums)
+
+
+def _run(problem: Problem) -> list[Terms]:
+    def part(problem: Problem, queries: Any) -> list[Terms]:
+        return _sweep(problem.restricted(queries))
+
     out = []
-    for shift, values in xla.repair(problem, sums):
+    sums = (
+        nearby.sums(problem) if problem.shortlist else share_out(part, problem, problem.labelled())
+    )
+    for shift, values in sums:
         # A first sum of size 1 keeps derivatives of ratios and logarithms in range.
         size = jnp.where(values[0] == 0, 1, jnp.abs(values[0]))
         out.append(Terms(shift + jnp.log(size), [value / size for value in values]))
@@ -65,7 +90,7 @@ def _run(problem: Problem) -> list[Terms]:
 
 def _at_once(problem: Problem) -> int:
     pairs = length(problem.queries) * length(problem.rows)
-    return 1 if _uses_mosaic(problem) else tile_size() // pairs
+    return 1 if problem.shortlist or _uses_mosaic(problem) else tile_size() // pairs
 
 
 run = vmap_in_tiles(_run, _at_once)

@@ -6,7 +6,6 @@ outliers cost nothing, and the series is cut at the rounding error.
 """
 
 import math
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,12 @@ from jax import Array, lax
 from jax.scipy.special import ndtr
 
 from jaxcde.engine.arrays import real
+from jaxcde.engine.lattice import FINE, OFFSETS, Stencil, cells_of, gather, spread
 from jaxcde.engine.pytree import Pytree
+from jaxcde.engine.tiles import batch_max, map_tiles, tile_size
+
+TABLE = 2**16  # Nodes.
+REACH = 6 * FINE
 
 
 def _orders() -> tuple[int, int]:
@@ -29,14 +33,12 @@ class NormalSum(Pytree):
     series: Array  # Each box's weight, then the coefficients of its polynomial in z.
     sd: Array
 
-    @classmethod
-    def of(cls, ordered: Array, weights: Array, sd: Array) -> Self:
-        """Prepare the sum over rows in increasing order."""
-        return _prepare(ordered, weights, sd)
-
     @jax.jit
     def __call__(self, points: Array) -> Array:
         """Σ weights * Φ((point − row)/sd) at each point."""
+        return map_tiles(self._at, points.ravel(), tile_size() // 32).reshape(points.shape)
+
+    def _at(self, points: Array) -> Array:
         _, side = _orders()
         start = jnp.searchsorted(self.firsts, points, side="right") - 1 - side
         boxes = start[..., None] + jnp.arange(2 * side + 1)
@@ -52,8 +54,9 @@ class NormalSum(Pytree):
 
 
 @jax.jit
-def _prepare(ordered: Array, weights: Array, sd: Array) -> NormalSum:
-    terms, _ = _orders()
+def normal_sum(rows: Array, weights: Array, sd: Array) -> NormalSum:
+    terms, order = _orders()[0], jnp.argsort(rows)
+    ordered, weights = rows[order], weights[order]
     n, fixed = len(ordered), lax.stop_gradient(ordered)
     cell = jnp.floor(fixed / (2 * lax.stop_gradient(sd)))
     box = jnp.cumsum(jnp.diff(cell, prepend=cell[:1]) != 0)
@@ -69,3 +72,42 @@ def _prepare(ordered: Array, weights: Array, sd: Array) -> NormalSum:
         basis[k, 1 : k + 1] = hermite / (math.factorial(k) * math.sqrt(2 * math.pi))
     series = jnp.dot(moments, basis.astype(real()), precision="highest")
     return NormalSum(firsts, jnp.cumsum(moments[:, 0]) - moments[:, 0], series, sd)
+
+
+class NormalTable(Pytree):
+    """The same sums to a few millionths, read from a lattice, which needs no sorting.
+
+    Rows that span more than the lattice take the boxes after all.
+    """
+
+    values: Array
+    boxes: NormalSum
+    overflows: Array
+    sd: Array
+
+    def __call__(self, points: Array) -> Array:
+        def read(table: NormalTable, points: Array) -> Array:
+            return gather([_stencil(points.ravel(), table.sd)], table.values).reshape(points.shape)
+
+        ways = map(jax.checkpoint, (lambda table, points: table.boxes(points), read))
+        return lax.cond(batch_max(self.overflows), *ways, self, points)
+
+
+def _stencil(points: Array, sd: Array) -> Stencil:
+    edge = (TABLE // 2 - len(OFFSETS)) / FINE
+    cell, share = cells_of(jnp.clip(points / lax.stop_gradient(sd), -edge, edge), TABLE)
+    return Stencil(cell + OFFSETS[0], share, jnp.ones(points.shape, bool))
+
+
+@jax.jit
+def normal_table(rows: Array, weights: Array, sd: Array) -> NormalTable:
+    overflows = (abs(rows) * FINE > (TABLE // 2 - 2 * REACH) * sd).any()
+    masses, steps = spread([_stencil(rows, sd)], weights, (TABLE,)), np.arange(-REACH, REACH + 1)
+    blur = ndtr(steps / FINE * (lax.stop_gradient(sd) / sd)) - (steps >= 0)
+    around = jnp.pad(masses, REACH)[jnp.arange(TABLE)[:, None] + (REACH - steps)]
+    running = jnp.cumsum(masses)
+    values = (running + (around * blur).sum(1)) * (weights.sum() / running[-1])
+    blank = jax.eval_shape(normal_sum, rows, weights, sd)
+    ways = jax.checkpoint(normal_sum), lambda *_: jax.tree.map(jnp.zeros_like, blank)
+    overflows = batch_max(overflows)
+    return NormalTable(values, lax.cond(overflows, *ways, rows, weights, sd), overflows, sd)

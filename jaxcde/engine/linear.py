@@ -1,9 +1,14 @@
-"""Small symmetric matrices that may be singular."""
+"""Exact products, and the inverse of a small symmetric matrix that may be singular."""
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.engine.arrays import epsilon
+
+
+def dot(a: Array, b: Array) -> Array:
+    """Accelerators round the factors of a plain product to a few digits."""
+    return jnp.matmul(a, b, precision="highest")
 
 
 def inverse(matrix: Array) -> Array:

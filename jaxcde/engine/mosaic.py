@@ -43,7 +43,7 @@ def sweep(problem: Problem) -> list[list[Array]]:
     # Padding is one more kind of label: -1 on padded rows, which no query may count.
     real_rows = jnp.where(jnp.arange(parts * tiles * TILE) < n, 0, -1)
     own_labels = jnp.stack(
-        [_pad(labels.values, blocks * BLOCK) for labels in problem.labels]
+        [_pad(values, blocks * BLOCK) for values in problem.labelled()[1]]
         + [jnp.full(blocks * BLOCK, -1)]
     ).astype(jnp.int32)
     row_labels = jnp.stack(

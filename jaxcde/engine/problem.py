@@ -28,6 +28,19 @@ class Labels(Pytree):
         return own != other if self.radius == 0 else abs(own - other) > self.radius
 
 
+class Shortlist(Pytree):
+    """Which sums are wanted, and what tells the tiles of rows that cannot matter to them.
+
+    `ceilings(probes, boxes)` bounds the scores of each sum between queries and whole tiles.
+    """
+
+    wanted: list[Array]
+    tiles: Array  # (tiles, size) positions of rows.
+    probes: Any  # One for each query.
+    boxes: Any
+    ceilings: Callable[[Any, Any], list[Array]] = static()
+
+
 class Problem(Pytree):
     """For each i, the sum over j of weights[j] * pair(queries[i], rows[j]).
 
@@ -41,3 +54,12 @@ class Problem(Pytree):
     labels: list[Labels]
     pair: Pair = static()
     engine: str = static()
+    shortlist: Shortlist | None = None
+    own: list[Array] | None = None  # The queries' labels, if they are only some of the rows'.
+
+    def labelled(self) -> tuple[Any, list[Array]]:
+        return self.queries, self.own or [labels.values for labels in self.labels]
+
+    def restricted(self, labelled: tuple[Any, list[Array]]) -> "Problem":
+        """The same for a part of the labelled queries."""
+        return self.replace(queries=labelled[0], own=labelled[1])

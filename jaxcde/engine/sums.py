@@ -12,9 +12,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxcde.engine import dispatch, xla
+from jaxcde.engine.devices import share_out
 from jaxcde.engine.problem import Pair, Problem, Terms
 from jaxcde.engine.term import add, multiply
 
@@ -41,15 +42,20 @@ def staged_sums(stage: Stage, knobs: list[Array], source: Any) -> tuple[list[Ter
 
 @functools.partial(staged_sums.defjvp, symbolic_zeros=True)
 def _(stage: Stage, primals: Any, tangents: Any) -> Any:
-    def build(inputs: Any) -> Any:
-        return stage(*inputs)
-
-    problem, extra = build(primals)
     moving = {
         k: tangent
         for k, tangent in enumerate(jax.tree.leaves(tangents))
         if not isinstance(tangent, SymbolicZero)
     }
+    inputs, place = jax.tree.leaves(primals), {k: j for j, k in enumerate(moving)}
+    (problem, extra), linear = jax.linearize(
+        lambda moved: stage(*_replaced(primals, moved)), {k: inputs[k] for k in moving}
+    )
+
+    def pushed(slopes: Slopes) -> Slopes:
+        origin = {k: jnp.zeros_like(inputs[k]) for k in moving}
+        return _slopes(linear, origin, {place[k]: slope for k, slope in slopes.items()})
+
     leaves = jax.tree.leaves(problem)
     count = len(jax.tree.leaves(problem.queries))  # The queries come first, then the rows.
     paired = count + len(jax.tree.leaves(problem.rows))
@@ -57,27 +63,25 @@ def _(stage: Stage, primals: Any, tangents: Any) -> Any:
     def within(slopes: Slopes, start: int, stop: float) -> Slopes:
         return {k - start: slope for k, slope in slopes.items() if start <= k < stop}
 
-    def passed_on(slopes: Slopes) -> Any:
-        return _dense(extra, within(slopes, len(leaves), float("inf")))
-
-    # A knob that moves rows is a direction of its own; so is each query leaf that still moves.
+    # Knobs are pushed forward one by one, so that JAX never transposes what the stage computes.
+    # One that moves rows is a direction of its own; so is each query leaf that still moves.
     directions: list[tuple[Slopes, Any]] = []
-    rest = dict(moving)
-    for knob in within(moving, 0, len(primals[0])):
-        if within(slopes := _slopes(build, primals, {knob: 1.0}), count, paired):
-            directions.append((slopes, rest.pop(knob)))
-    total = _slopes(build, primals, rest)
-    loose, extra_change = within(total, 0, len(leaves)), passed_on(total)
-    for slopes, tangent in directions:
-        moved = jax.tree.map(lambda slope, t=tangent: slope * t, passed_on(slopes))
-        extra_change = jax.tree.map(jnp.add, extra_change, moved)
-    directions = [(within(slopes, 0, paired), tangent) for slopes, tangent in directions]
+    knobs = within(moving, 0, len(primals[0]))
+    total = pushed({k: tangent for k, tangent in moving.items() if k not in knobs})
+    for knob, tangent in knobs.items():
+        slopes = pushed({knob: 1.0})
+        if within(slopes, count, paired):
+            directions.append((within(slopes, 0, paired), tangent))
+            slopes = {k: slope for k, slope in slopes.items() if k >= paired}
+        total |= {k: add(total.get(k, 0.0), slope * tangent) for k, slope in slopes.items()}
+    loose = within(total, 0, len(leaves))
+    extra_change = _dense(extra, within(total, len(leaves), float("inf")))
     directions += [({k: 1.0}, tangent) for k, tangent in loose.items()]
 
     if len(directions) <= MAX_DIRECTIONS and all(k < count and leaves[k].ndim == 1 for k in loose):
         sums, changes = _in_one_pass(problem, directions)
     else:
-        sums, changes = _by_tiles(problem, within(_slopes(build, primals, moving), 0, len(leaves)))
+        sums, changes = _by_tiles(problem, within(pushed(moving), 0, len(leaves)))
     changes = [Terms(jnp.zeros_like(terms.score), change) for terms, change in zip(sums, changes)]
     return (sums, extra), (changes, extra_change)
 
@@ -125,22 +129,29 @@ def _in_one_pass(problem: Problem, directions: list[tuple[Slopes, Any]]) -> tupl
 
 
 def _by_tiles(problem: Problem, moving: Slopes) -> tuple[list, list]:
+    problem = problem.replace(shortlist=None)
     sums = pair_sums(problem)
     shifts = jax.lax.stop_gradient([terms.score for terms in sums])
-    slopes = _slopes(lambda moved: xla.sweep(moved, shifts), problem, moving)
+
+    def part(problem: Problem, items: Any) -> Any:
+        return xla.sweep(problem.restricted(items[0]), items[1])
+
+    slopes = _slopes(lambda p: share_out(part, p, (p.labelled(), shifts)), problem, moving)
     return sums, _dense([terms.factors for terms in sums], slopes)
 
 
-def _dense(tree: Any, slopes: Slopes) -> Any:
+def _replaced(tree: Any, moved: Slopes) -> Any:
     leaves, structure = jax.tree.flatten(tree)
-    return jax.tree.unflatten(
-        structure, [slopes.get(k, jnp.zeros_like(a)) for k, a in enumerate(leaves)]
-    )
+    return jax.tree.unflatten(structure, [moved.get(k, leaf) for k, leaf in enumerate(leaves)])
+
+
+def _dense(tree: Any, slopes: Slopes) -> Any:
+    return _replaced(jax.tree.map(zero_from_primal, tree), slopes)
 
 
 def _slopes(function: Callable[[Any], Any], tree: Any, moving: Slopes) -> Slopes:
     """`jax.jvp` that leaves out the results which do not depend on what moves."""
-    leaves, structure = jax.tree.flatten(tree)
+    leaves = jax.tree.leaves(tree)
     found: list[int] = []
 
     @jax.custom_jvp
@@ -153,10 +164,7 @@ def _slopes(function: Callable[[Any], Any], tree: Any, moving: Slopes) -> Slopes
         return primals[0], tangents[0]
 
     def restricted(moved: Slopes) -> Any:
-        inputs = jax.tree.unflatten(
-            structure, [moved.get(k, leaf) for k, leaf in enumerate(leaves)]
-        )
-        return watch(jax.tree.leaves(function(inputs)), moved)
+        return watch(jax.tree.leaves(function(_replaced(tree, moved))), moved)
 
     if not moving:
         return {}

@@ -42,6 +42,41 @@ def map_tiles(function: Callable[[Any], Any], items: Any, size: int) -> Any:
     return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:total], out)
 
 
+def patch(
+    function: Callable[[Any], Any], items: Any, pending: jax.Array, answers: Any, size: int
+) -> Any:
+    """`answers`, with `function` of a batch of items in their place where `pending`.
+
+    Its time follows the number of those, so JAX cannot differentiate it in reverse.
+    """
+    total = len(pending)
+    size = max(min(size, total), 1)
+    (index,) = jnp.nonzero(pending, size=total + size, fill_value=pending.argmax())
+
+    def batch(k: jax.Array, answers: Any) -> Any:
+        chosen = lax.dynamic_slice_in_dim(index, k * size, size)
+        fresh = function(jax.tree.map(lambda leaf: leaf[chosen], items))
+        return jax.tree.map(lambda old, new: old.at[chosen].set(new), answers, fresh)
+
+    return lax.fori_loop(0, -(-pending.sum() // size), batch, answers)
+
+
+def mend(function: Callable[[Any], Any], items: Any, pending: jax.Array, answers: Any) -> Any:
+    """`patch` for a function of one item, in a form that JAX can differentiate."""
+
+    def batch(item: Any) -> Any:
+        items, pending, answers = item
+        fresh = lax.cond(
+            batch_max(pending.any()), lambda: map_items(function, items), lambda: answers
+        )
+        return jax.tree.map(lambda new, old: jnp.where(pending, new.T, old.T).T, fresh, answers)
+
+    order = jnp.argsort(~pending)
+    ordered = jax.tree.map(lambda leaf: leaf[order], (items, pending, answers))
+    mended = map_tiles(batch, ordered, max(len(pending) // 1024, 16))
+    return jax.tree.map(lambda leaf: leaf.at[order].set(leaf, unique_indices=True), mended)
+
+
 def map_items(function: Callable[[Any], Any], items: Any) -> Any:
     """`vmap` in tiles, sized from the arrays that `function` makes for one item."""
     batched = jax.vmap(jax.jit(function))  # The jit lets Python run `function` only once.

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxcde.engine.arrays import real
 from jaxcde.engine.problem import Problem, Terms
 from jaxcde.engine.term import CAP, FAR, multiply
-from jaxcde.engine.tiles import length, map_tiles, split, tile_size
+from jaxcde.engine.tiles import length, map_tiles, patch, split, tile_size
 
 STREAM_ROWS = 16  # With fewer, XLA takes the exponentials again for each sum.
 
@@ -20,7 +20,7 @@ def sweep(problem: Problem, shifts: list[Array] | None = None) -> list[list[Arra
     rows, size = _row_tiles(problem)
 
     def tile(queries: Any, shifts: Any, rows: Any) -> list[list[Array]]:
-        terms, keep, weights = _evaluate(problem, queries, rows)
+        terms, keep, weights = _evaluate(problem, _along(queries, 1), _along(rows, 0))
         out = []
         for k, (score, factors) in enumerate(terms):
             if shifts is not None:
@@ -31,7 +31,7 @@ def sweep(problem: Problem, shifts: list[Array] | None = None) -> list[list[Arra
     def block(item: Any) -> list[list[Array]]:
         return _sum_tiles(functools.partial(tile, *item), rows)
 
-    return map_tiles(block, (_queries(problem), shifts), size)
+    return map_tiles(block, (problem.labelled(), shifts), size)
 
 
 def stream(problem: Problem) -> list[list[Array]]:
@@ -45,7 +45,7 @@ def stream(problem: Problem) -> list[list[Array]]:
 
     def block(queries: Any) -> list[list[Array]]:
         def add_tile(sums: list[list[Array]], rows: Any) -> tuple[list[list[Array]], None]:
-            terms, keep, weights = _evaluate(problem, queries, rows, 1)
+            terms, keep, weights = _evaluate(problem, _along(queries, 0), _along(rows, 1))
             scales = [_scale(score, keep, weights) for score, _ in terms]
             parts = []
             for j in range(len(keep)):
@@ -59,7 +59,7 @@ def stream(problem: Problem) -> list[list[Array]]:
         start = [[jnp.zeros(length(queries)) for _ in factors] for _, factors in terms]
         return lax.scan(add_tile, start, rows)[0]
 
-    return map_tiles(block, _queries(problem), tile_size() // STREAM_ROWS)
+    return map_tiles(block, problem.labelled(), tile_size() // STREAM_ROWS)
 
 
 def repair(problem: Problem, sums: list[list[Array]]) -> list[Terms]:
@@ -68,42 +68,34 @@ def repair(problem: Problem, sums: list[list[Array]]) -> list[Terms]:
     Isolated queries are rare, so this costs less than a running maximum over all pairs.
     """
     rows, size = _row_tiles(problem)
-    everyone = _queries(problem)
-    total = length(everyone)
-    size = max(min(size, total // 64, 512), 1)
+
+    def exact(queries: Any) -> list[Terms]:
+        parts = lax.map(lambda rows: rebased(problem, queries, _along(rows, 0)), rows)
+        return [merge(*part) for part in parts]
+
     floor = jnp.finfo(real()).tiny * 1e10
-
-    def tile(queries: Any, rows: Any) -> list[Terms]:
-        terms, keep, weights = _evaluate(problem, queries, rows)
-        out = []
-        for score, factors in terms:
-            score = jnp.where(keep, jnp.maximum(score, FAR), FAR)
-            counts = factors[0] != 0 if weights is None else (factors[0] != 0) & (weights != 0)
-            peak = jnp.where(counts, score, FAR).max(1)
-            score = jnp.minimum(score - peak[:, None], CAP)
-            out.append(Terms(peak, _totals(score, factors, keep, weights)))
-        return out
-
-    def merge(peaks: Array, sums: list[Array]) -> Terms:
-        peak = peaks.max(0)
-        return Terms(peak, [(s * jnp.exp(peaks - peak)).sum(0) for s in sums])
-
-    def redo(state: tuple[Array, list[Terms]]) -> tuple[Array, list[Terms]]:
-        pending, done = state
-        _, index = lax.top_k(pending.astype(jnp.float32), size)
-        queries = jax.tree.map(lambda leaf: leaf[index], everyone)
-        parts = lax.map(functools.partial(tile, queries), rows)
-        exact = [merge(*part) for part in parts]
-        done = jax.tree.map(lambda old, new: old.at[index].set(new), done, exact)
-        return pending.at[index].set(False), done
-
     lost = functools.reduce(jnp.logical_or, [jnp.abs(group[0]) < floor for group in sums])
     start = [Terms(jnp.zeros_like(group[0]), group) for group in sums]
-    return lax.while_loop(lambda state: state[0].any(), redo, (lost, start))[1]
+    return patch(exact, problem.labelled(), lost, start, min(size, len(lost) // 64, 512))
 
 
-def _queries(problem: Problem) -> Any:
-    return problem.queries, [labels.values for labels in problem.labels]
+def rebased(problem: Problem, queries: Any, rows: Any) -> list[Terms]:
+    """The sums of each query over its own line of `rows`, relative to its largest score."""
+    terms, keep, weights = _evaluate(problem, _along(queries, 1), rows)
+    out = []
+    for score, factors in terms:
+        score = jnp.where(keep, jnp.maximum(score, FAR), FAR)
+        counts = factors[0] != 0 if weights is None else (factors[0] != 0) & (weights != 0)
+        peak = jnp.where(counts, score, FAR).max(1)
+        score = jnp.minimum(score - peak[:, None], CAP)
+        out.append(Terms(peak, _totals(score, factors, keep, weights)))
+    return out
+
+
+def merge(peaks: Array, sums: list[Array]) -> Terms:
+    """Add such sums along a first axis."""
+    peak = peaks.max(0)
+    return Terms(peak, [(s * jnp.exp(peaks - peak)).sum(0) for s in sums])
 
 
 def _row_tiles(problem: Problem, size: int | None = None) -> tuple[Any, int]:
@@ -120,12 +112,15 @@ def _row_tiles(problem: Problem, size: int | None = None) -> tuple[Any, int]:
     return (rows, labels, weights), tile_size() // (min(n, size) * width)
 
 
-def _evaluate(problem: Problem, queries: Any, rows: Any, axis: int = 0) -> tuple[Any, Array, Any]:
-    """One tile's terms, which of its pairs count, and its weights, with queries along `axis`."""
-    query, own = jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 1 - axis), queries)
-    row, other, weights = jax.tree.map(lambda leaf: jnp.expand_dims(leaf, axis), rows)
-    shape = length(queries), length(rows)
-    keep = jnp.ones(shape[::-1] if axis else shape, bool)
+def _along(tree: Any, axis: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, axis), tree)
+
+
+def _evaluate(problem: Problem, queries: Any, rows: Any) -> tuple[Any, Array, Any]:
+    """The terms of queries and rows that broadcast to a tile, which count, and their weights."""
+    (query, own), (row, other, weights) = queries, rows
+    shapes = (leaf.shape[:2] for leaf in jax.tree.leaves((queries, rows)))
+    keep = jnp.ones(jnp.broadcast_shapes(*shapes), bool)
     for labels, a, b in zip(problem.labels, own, other):
         keep &= labels.apart(a, b)
     return problem.pair(query, row), keep, weights

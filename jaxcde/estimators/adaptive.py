@@ -10,8 +10,9 @@ from jax import Array
 
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import within
+from jaxcde.engine.linear import dot
 from jaxcde.estimators.learned import Learned, assemble_learned, read_learned
-from jaxcde.estimators.metric import dot, owners
+from jaxcde.estimators.metric import owners
 from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Axis
 from jaxcde.kernels.boundary import Reflected

@@ -31,4 +31,5 @@ def at(model: Smoother, x: Array, shares: Array) -> tuple[Array, Any]:
 
 
 def left_out(model: Smoother, robust: bool) -> tuple[Array, Any]:
-    return _rule(model, density_left_out(model.neighbourhood(), model.sample, robust, None, False))
+    window, engine = model.neighbourhood(), model.settings.engine
+    return _rule(model, density_left_out(window, model.sample, robust, engine, None, False))

@@ -98,7 +98,7 @@ class Conditional(Smoother):
             return positive(x, sample.without(row, robust), floors).log_density(y)
 
         rows = jnp.arange(len(sample)), sample.x.values, sample.y.values, self.floors(robust)
-        return map_items(score, rows)
+        return self.each(score, rows)
 
     def _log_mass_left_out(self, robust: bool) -> Array:
         """The numerical normaliser of each left-out law.
@@ -134,5 +134,6 @@ class Conditional(Smoother):
             return scores
         swap, share = clipping.left_out(self, robust)
         floors = self.floors(robust).get(self.response_key)
-        marginal = density_left_out(self.window(self.response_key), self.sample, robust, floors)
+        window, engine = self.window(self.response_key), self.settings.engine
+        marginal = density_left_out(window, self.sample, robust, engine, floors)
         return safe_log(share) + jnp.where(swap, marginal, scores)

@@ -5,14 +5,14 @@ from typing import Any, Unpack
 from jax import Array
 
 from jaxcde.engine.term import Term
-from jaxcde.estimators.conditional import Conditional, Floors, Formula
-from jaxcde.estimators.left_out import Factor, mixture_left_out, scored_at
+from jaxcde.estimators.conditional import Floors, Formula
 from jaxcde.estimators.options import Options, assemble, check_names, read_sample, read_settings
+from jaxcde.estimators.separable import Factor, Separable
 from jaxcde.kernels.product import Window
 from jaxcde.laws.mixture import Mixture
 
 
-class DoubleKernel(Conditional):
+class DoubleKernel(Separable):
     @property
     def plain(self) -> bool:
         return self.settings.ordinary
@@ -30,19 +30,10 @@ class DoubleKernel(Conditional):
 
         return law
 
-    def formula_left_out(self, robust: bool) -> Array:
-        if self.signed and self.proper:
-            return super().formula_left_out(robust)
-        key = self.response_key
-
-        def respond(moving: Any, model: "DoubleKernel") -> list[Factor]:
-            params = scored_at(model.params[key], model.floors(robust).get(key))
-            return [Factor(model.replace(params=moving).window(key), params, model.proper)]
-
-        moving = {key: self.params[key]}
-        return mixture_left_out(
-            self.covariates(), respond, moving, self, self.sample, robust, self.settings.engine
-        )
+    def factors(self, floors: Floors, points: tuple[Array, Array] | None) -> list[Factor]:
+        x, y = self.covariates(), self.window(self.response_key)
+        at = points or (x.data, y.data)
+        return [Factor(x, at[0]), Factor(y, at[1], floors.get(self.response_key), self.proper)]
 
 
 def double_kernel(x: Any, y: Any, **options: Unpack[Options]) -> DoubleKernel:

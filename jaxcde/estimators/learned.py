@@ -84,9 +84,6 @@ class Learned(Smoother):
         low, high = (jax.tree.map(lambda _, e=e: e, self.params["shape"]) for e in (-8.0, 8.0))
         return super().limits()[0] | {"shape": low}, super().limits()[1] | {"shape": high}
 
-    def restarts(self) -> list[Any]:
-        return []
-
 
 def read_learned(x: Any, y: Any, options: Options) -> Sample:
     check_names(options, without=("kernel", "y_kernel", "clip", "fallback"))

@@ -4,16 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcde.data.block import TURN, Block
+from jaxcde.data.block import REMOTE, TURN, Block
+from jaxcde.engine.linear import dot
 from jaxcde.estimators.smoother import Axis
 from jaxcde.kernels.product import NARROW, Window
 from jaxcde.laws.warp import Warp
 
 MIXED = 32  # With more features than this, the bandwidth matrix is diagonal.
-
-
-def dot(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")
 
 
 def owners(block: Block) -> np.ndarray:
@@ -32,7 +29,7 @@ def features(block: Block, warp: Warp, points: Array) -> Array:
     """Warped continuous columns, then the circles of periodic ones. A constant column gives 0."""
     plain = np.flatnonzero([column.continuous for column in block.columns])
     turns = np.flatnonzero([bool(column.period) for column in block.columns])
-    warped = warp(jnp.clip(points, -30, 30)) * (block.ties.gap > 0)
+    warped = warp(jnp.clip(points, -REMOTE, REMOTE)) * (block.ties.gap > 0)
     angles = points[..., turns] * (2 * np.pi / TURN)
     return jnp.concatenate([warped[..., plain], jnp.cos(angles), jnp.sin(angles)], -1)
 

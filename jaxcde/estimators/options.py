@@ -41,7 +41,7 @@ class Options(TypedDict, total=False):
             "positive" is its positive part.
         clip: The density of x below which `fallback` applies.
         fallback: "marginal" ignores x there, "zero" gives 0, and "floor" divides by `clip`.
-        engine: "auto", "xla" or "mosaic".
+        engine: "auto", "xla" or "mosaic" for exact sums, or "lattice".
     """
 
     bandwidths: Any
@@ -139,6 +139,8 @@ def assemble(
     params = {key: _params(axis, given.get(key), key, checks) for key, axis in axes.items()}
     if settings.engine == "mosaic" and not all(k.mosaic for a in axes.values() for k in a.kernels):
         raise ValueError('engine="mosaic" lacks one of these kernels. Pass engine="auto".')
+    if settings.engine == "lattice" and (obstacle := model.lattice_obstacle()):
+        raise ValueError(f'engine="lattice" cannot be used: {obstacle}. Pass engine="auto".')
     model = model.replace(
         sample=sample.replace(valid=namespace(checks).stack(checks).all()),
         params={key: value for key, value in params.items() if key not in held},
@@ -149,7 +151,7 @@ def assemble(
 
 def _params(axis: Axis, given: Any, key: str, checks: list[Any]) -> Any:
     argument, width = f"bandwidths[{key!r}]", len(axis.kernels)
-    params = axis.param(namespace(axis.share, axis.finest).maximum(axis.share, axis.finest))
+    params = axis.start
     if given is None:
         return params
     if isinstance(given, Mapping):

@@ -14,7 +14,8 @@ from jax import Array
 
 from jaxcde.data.block import TURN
 from jaxcde.data.sample import Sample
-from jaxcde.engine.linear import inverse
+from jaxcde.engine.arrays import wrap
+from jaxcde.engine.linear import dot, inverse
 from jaxcde.engine.problem import Terms
 from jaxcde.engine.sums import pair_sums
 from jaxcde.engine.term import Term, multiply
@@ -61,7 +62,7 @@ class LocalFit:
     def offsets(self, query: Sequence[Array], row: Sequence[Array]) -> list[Array]:
         steps = [r - q for q, r in zip(query, row)]
         circular = [self.sample.x.columns[k].period for k in self.columns]
-        return [s - TURN * jnp.round(s / TURN) if c else s for s, c in zip(steps, circular)]
+        return [wrap(s, TURN) if c else s for s, c in zip(steps, circular)]
 
     def monomials(self, offsets: Sequence[Array]) -> list[Any]:
         """All but the constant."""
@@ -83,7 +84,7 @@ class LocalFit:
         """The kernel weights, the (terms, n) basis and the inverse of its weighted moments."""
         weights, offsets = self.design(point, shares)
         basis = jnp.stack([jnp.ones(len(shares)), *self.monomials(offsets)])
-        moments = jnp.matmul(basis * weights.value(), basis.T, precision="highest")
+        moments = dot(basis * weights.value(), basis.T)
         return weights, basis, inverse(moments)
 
     def weights(self, point: Array, shares: Array) -> Term:

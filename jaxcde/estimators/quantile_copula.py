@@ -12,10 +12,11 @@ from jax import Array
 
 from jaxcde import kernels
 from jaxcde.engine.arrays import namespace
+from jaxcde.engine.lattice import FEWEST_ROWS
 from jaxcde.engine.pytree import static
 from jaxcde.engine.term import Term
+from jaxcde.estimators.binned import Binned
 from jaxcde.estimators.conditional import Conditional, Floors, Formula
-from jaxcde.estimators.left_out import Factor, mixture_left_out, scored_at
 from jaxcde.estimators.options import (
     Options,
     assemble,
@@ -24,12 +25,14 @@ from jaxcde.estimators.options import (
     read_sample,
     read_settings,
 )
+from jaxcde.estimators.separable import Factor, Separable
 from jaxcde.estimators.smoother import Axis
 from jaxcde.kernels import Kernel, Symmetric
 from jaxcde.kernels.beta import UNIFORM_SD, arc
 from jaxcde.kernels.boundary import LocalLinear, NormalScores, Reflected, Truncated
 from jaxcde.kernels.categories import Cells, Relative
 from jaxcde.kernels.product import Window
+from jaxcde.laws.base import Law
 from jaxcde.laws.domains import Domain, domain_of
 from jaxcde.laws.margins import Margin, Warped, cumulative, smooth_cdf, transform
 from jaxcde.laws.mixture import Mixture
@@ -50,7 +53,7 @@ def unit_kernel(base: Kernel, boundary: str | None) -> Kernel:
     return adapted(base, 0.0, 1.0, UNIFORM_SD)
 
 
-class QuantileCopula(Conditional):
+class QuantileCopula(Separable):
     """Continuous columns, and an ordered response, go through their margins. Others do not."""
 
     margin_kernel: Kernel = static()
@@ -66,7 +69,7 @@ class QuantileCopula(Conditional):
         return [column.kind in ("continuous", "ordered") for column in self.sample.y.columns]
 
     @property
-    def _divides(self) -> bool:
+    def divides(self) -> bool:
         """One covariate's ranks are uniform, so the published formula has no denominator."""
         return self.proper or self._x_ranked.tolist() != [True]
 
@@ -107,23 +110,26 @@ class QuantileCopula(Conditional):
         return Window(axes["x_margin"].kernels, params, self.sample.x.values)
 
     def _ranks(self, rows: Array) -> Callable[[Array], Array]:
-        running, size = cumulative(rows, self._weights, None, rows), self.sample.size
-        return lambda points: running(points) * (size / (size + 1) / self._weights.sum())
+        running, size = cumulative(rows, self.sample.row_weights, None, rows), self.sample.size
+        return lambda points: running(points) * (size / (size + 1) / self.sample.row_weights.sum())
 
     @property
-    def _weights(self) -> Array:
-        """Not shares: a long running sum of ones is exact."""
-        return jnp.ones(len(self.sample)) if self.sample.weights is None else self.sample.weights
+    def _rough(self) -> bool:
+        return self.settings.engine in ("auto", "lattice") and len(self.sample) >= FEWEST_ROWS
 
     def x_transform(self) -> Callable[[Array], Array]:
         """The map of (..., d) covariates onto the copula's axes."""
-        columns, weights, size = np.flatnonzero(self._x_ranked), self._weights, self.sample.size
+        columns, weights, size = (
+            np.flatnonzero(self._x_ranked),
+            self.sample.row_weights,
+            self.sample.size,
+        )
         if not len(columns):
             return lambda points: points
         kernel = self.margin_kernel if self.proper else None
-        running = jax.vmap(lambda rows, param: cumulative(rows, weights, kernel, param), (1, 0))(
-            self.sample.x.values[:, columns], self.held["x_margin"][columns]
-        )
+        running = jax.vmap(
+            lambda rows, param: cumulative(rows, weights, kernel, param, self._rough), (1, 0)
+        )(self.sample.x.values[:, columns], self.held["x_margin"][columns])
         scale = (1 if self.proper else size / (size + 1)) / weights.sum()
 
         def to_copula(points: Array) -> Array:
@@ -150,7 +156,9 @@ class QuantileCopula(Conditional):
                     Margin(dataclasses.replace(window, kernels=[Relative(shares)]), None)
                 )
             elif self.proper:
-                margins.append(Margin(window, smooth_cdf(window, self._weights)))
+                margins.append(
+                    Margin(window, smooth_cdf(window, self.sample.row_weights, self._rough))
+                )
             else:
                 margins.append(Margin(window, self._ranks(window.data[:, 0])))
         return Window(unit_kernels, self.params["y"], transform(margins, own.data)), margins
@@ -177,7 +185,7 @@ class QuantileCopula(Conditional):
 
         def law(u: Array, shares: Array, floors: Floors) -> Mixture:
             weights = x.weight(x.near(u)).times(Term(0.0, shares))
-            weights = weights.shares(mass) if self._divides else weights.times(x.norm(u))
+            weights = weights.shares(mass) if self.divides else weights.times(x.norm(u))
             return Mixture(weights, y.widened(floors.get("y")), domain, signed)
 
         return law
@@ -197,26 +205,38 @@ class QuantileCopula(Conditional):
 
         return law
 
-    def formula_left_out(self, robust: bool) -> Array:
-        if self.signed and self.proper:
-            return super().formula_left_out(robust)
+    def binned_laws(self) -> Callable[[Array], tuple[Law, Array]]:
+        to_copula, (margin,), copula = self.x_transform(), self.response()[1], super().binned_laws()
+        domains, shares, fits = [self._domain(0, margin)], self.sample.shares, jnp.ones((), bool)
+        if margin:
+            nothing = Window([], jnp.zeros(0), self.sample.x.values[:, :0])
+            binned = Binned(nothing, margin.window, self.sample.row_weights)
+            (_, shares), fits = binned(jnp.zeros(0))
+            margin = dataclasses.replace(margin, window=binned.window)
 
-        def respond(moving: Any, model: "QuantileCopula") -> list[Factor]:
-            (y, margins), floors = model.replace(params=moving).response(), model.floors(robust)
-            own, of_margin = (
-                scored_at(model.params[key], floors.get(key)) for key in ("y", "margin")
-            )
-            return [Factor(y, own, model.proper)] + [
-                Factor(margin.window, of_margin[..., k : k + 1])
-                for k, margin in enumerate(margins)
-                if margin
-            ]
+        def law(point: Array) -> tuple[Law, Array]:
+            inner, good = copula(to_copula(point))
+            assert isinstance(inner, Mixture)
+            return Warped(inner, [margin], shares, domains, True), good & fits
 
-        x = dataclasses.replace(self.window("x"), data=self.x_transform()(self.sample.x.values))
-        moving = {key: self.params[key] for key in ("y", "margin")}
-        return mixture_left_out(
-            x, respond, moving, self, self.sample, robust, self.settings.engine, self._divides
-        )
+        return law
+
+    def factors(self, floors: Floors, points: tuple[Array, Array] | None) -> list[Factor]:
+        to_copula, (y, margins) = self.x_transform(), self.response()
+        x = dataclasses.replace(self.window("x"), data=to_copula(self.sample.x.values))
+        u, v = (to_copula(points[0]), transform(margins, points[1])) if points else (x.data, y.data)
+        at = points[1] if points else self.sample.y.values
+        return [Factor(x, u), Factor(y, v, floors.get("y"), self.proper)] + [
+            Factor(margin.window, at[:, k : k + 1], _column(floors, k), True)
+            for k, margin in enumerate(margins)
+            if margin
+        ]
+
+    def lattice_obstacle(self) -> str | None:
+        ordered = any(column.kind == "ordered" for column in self.sample.y.columns)
+        if ordered or not self.margin_kernel.gridded:
+            return "a copula needs Gaussian margins for it, and no ordered response"
+        return super().lattice_obstacle()
 
 
 def _column(floors: Floors, k: int) -> Array | None:

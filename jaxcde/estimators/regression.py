@@ -73,7 +73,7 @@ class KernelRegression(Smoother):
             return weighted_sum(weights.value(), y)
 
         if few or fit.size * y.shape[1] > ONE_PASS_TERMS:
-            fitted = map_items(refit, rows)
+            fitted = self.each(refit, rows)
         else:
             fits = fit.left_out(
                 lambda _, row: [Term(0.0, value) for value in row],

@@ -12,7 +12,10 @@ import numpy as np
 from jax import Array
 
 from jaxcde.data.block import TURN, Block
+from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import namespace
+from jaxcde.engine.compiling import prompt_jit
+from jaxcde.engine.dispatch import exact_rows
 from jaxcde.engine.pytree import static
 from jaxcde.engine.term import Term
 from jaxcde.kernels import NAMED, Beta, HigherOrder, Kernel, Symmetric
@@ -51,6 +54,10 @@ class Axis(NamedTuple):
         xp = namespace(shares)
         shares = xp.maximum(shares, 1e-18) * xp.ones(len(self.kernels))
         return by_column(self.kernels, lambda kernel, share: kernel.start(share), shares)
+
+    @property
+    def start(self) -> Any:
+        return self.param(namespace(self.share, self.finest).maximum(self.share, self.finest))
 
     @property
     def units(self) -> Any:
@@ -93,6 +100,12 @@ class Smoother(Model):
     clip: Array | None
     settings: Settings = static()
 
+    @property
+    def batched(self) -> bool:
+        n = len(self.sample)
+        slow = self.settings.engine == "auto" and n > exact_rows() and not self.on_lattice(n * n)
+        return self.learned or slow
+
     def rule(self, dimensions: int | None = None) -> Any:
         """The normal reference rule for so many smooth columns, by default all of the sample's."""
         if dimensions is None:
@@ -114,6 +127,11 @@ class Smoother(Model):
             "y": self.y_axis(self.settings.y_kernel, self.rule()),
         }
 
+    def moved_to(self, sample: Sample) -> Self:
+        before, after = self._tuned(), self.replace(sample=sample).axes()
+        moved = {key: self.params[key] + after[key].start - a.start for key, a in before.items()}
+        return self.replace(sample=sample, params=self.params | moved)
+
     def window(self, key: str) -> Window:
         axis = self.axes()[key]
         return Window(axis.kernels, (self.params | self.held)[key], axis.block.values)
@@ -126,7 +144,7 @@ class Smoother(Model):
     def bandwidths(self) -> dict[str, Any]:
         return self._in_units()
 
-    @jax.jit
+    @prompt_jit()
     def _in_units(self) -> dict[str, Array]:
         out = {}
         for key, axis in self.axes().items():
@@ -187,9 +205,11 @@ class Smoother(Model):
     def restarts(self) -> list[Any]:
         """Narrow kernels, and categories kept apart: the rule of thumb hides fine structure."""
         axes = self.axes()
+        narrowest = 0.028 * self.on_lattice(len(self.sample) ** 2)  # What a lattice still spans.
         narrow = {
             key: jnp.maximum(
-                p - math.log(8 if key == "x" else 3), axes[key].param(axes[key].finest)
+                p - math.log(8 if key == "x" else 3),
+                axes[key].param(jnp.maximum(axes[key].finest, narrowest)),
             )
             for key, p in self.params.items()
         }

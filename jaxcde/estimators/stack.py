@@ -11,7 +11,9 @@ from jax import Array
 from jaxcde.data.columns import as_numbers
 from jaxcde.data.intake import require
 from jaxcde.data.reading import as_array
+from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import namespace, to_device, traced
+from jaxcde.engine.compiling import prompt_jit
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.tiles import map_items
 from jaxcde.laws.base import Law
@@ -41,9 +43,18 @@ class Stack(Model):
     def learned(self) -> bool:  # type: ignore[override]
         return any(member.learned for member in self.bare)
 
+    @property
+    def batched(self) -> bool:
+        return any(member.batched for member in self.members)
+
     def _average(self, ask: Callable[[Model], Any]) -> Any:
         answers = [ask(member) for member in self.members]
         return jax.tree.map(lambda *a: sum(s * v for s, v in zip(self.shares, a)), *answers)
+
+    def moved_to(self, sample: Sample) -> Self:
+        members = [member.moved_to(sample) for member in self.members]
+        params = self.params | {"members": tuple(member.params for member in members)}
+        return self.replace(sample=sample, params=params, bare=_bare(members))
 
     def laws(self, robust: bool = False) -> Callable[..., Law]:
         makers, shares = [member.laws(robust) for member in self.members], self.shares
@@ -90,7 +101,7 @@ class Stack(Model):
     def stand_in(self) -> Self:
         return self.replace(bare=tuple(member.stand_in() for member in self.bare))
 
-    @jax.jit
+    @prompt_jit()
     def relevance(self) -> Array:
         """For each covariate, the nats that left-out rows lose if it is shuffled among them."""
         sample, laws = self.sample, self.laws(True)
@@ -117,6 +128,10 @@ class Stack(Model):
                 + (brief([names[k] for k in order]) or "none")
             )
         return lines
+
+
+def _bare(members: Sequence[Model]) -> tuple[Model, ...]:
+    return tuple(member.replace(sample=None, params=None) for member in members)
 
 
 def stack(members: Sequence[Model], shares: Any = None) -> Stack:
@@ -160,7 +175,7 @@ def stack(members: Sequence[Model], shares: Any = None) -> Stack:
     model = Stack(
         sample.replace(valid=valid),
         {"members": tuple(member.params for member in members), "shares": to_device(logs)},
-        tuple(member.replace(sample=None, params=None) for member in members),
+        _bare(members),
     )
     return (
         model

@@ -1,6 +1,6 @@
 """Adaptive kernels about a smooth trend, which is refitted without each row that is left out."""
 
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +9,15 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from jaxcde.data.sample import Sample
-from jaxcde.engine.arrays import namespace
+from jaxcde.engine.linear import dot
 from jaxcde.estimators.adaptive import AdaptiveKernel, Trend, y_knots
 from jaxcde.estimators.learned import assemble_learned, read_learned
-from jaxcde.estimators.metric import Metric, dot, no_mixing
+from jaxcde.estimators.metric import Metric, no_mixing
 from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Axis
 
 CENTRES = 256
-MAX_ROWS = 500_000  # Its gradient holds many arrays of rows by centres.
+MAX_ROWS = 4_000_000  # A query holds three arrays of rows by centres.
 
 
 @jax.custom_jvp
@@ -53,6 +53,9 @@ class TrendKernel(AdaptiveKernel):
             "trend_mixing": no_mixing(x),
             "ridge": np.zeros(2),
         }
+
+    def moved_to(self, sample: Sample) -> Self:
+        return super().moved_to(sample).replace(centres=sample.spaced(CENTRES))
 
     def _lengths(self) -> Array:
         return (
@@ -130,7 +133,5 @@ def build_trend(sample: Sample, options: Options) -> TrendKernel:
             f"x has {len(sample):,} rows, and trend_kernel, a part of the default, takes up to "
             f"{MAX_ROWS:,}. Pass a subsample, or `fit` estimator=adaptive_kernel."
         )
-    xp, steps = namespace(sample), np.arange(min(CENTRES, len(sample)))
-    spread = (steps / (CENTRES - 1) * (sample.live.sum() - 1) + 0.25).astype(int)
-    centres = sample.ranking()[xp.maximum(steps, spread)]
+    centres = sample.spaced(CENTRES)
     return assemble_learned(TrendKernel, sample, options, y_knots=y_knots(sample), centres=centres)

@@ -9,7 +9,6 @@ from jax import Array
 
 from jaxcde.ask.points import check_count, check_model
 from jaxcde.data.sample import Sample
-from jaxcde.engine.tiles import map_items
 from jaxcde.model import Model
 
 Scheme = str | Callable[[Array, int], Array]
@@ -88,4 +87,4 @@ def _bootstrap(key: Array, model: Model, statistic: Any, draws: int, scheme: Sch
     def one(key: Array) -> Any:
         return statistic(model.reweighted(multipliers(key, model.sample, scheme)))
 
-    return map_items(lambda k: one(jax.random.fold_in(key, k)), jnp.arange(draws))
+    return model.each(lambda k: one(jax.random.fold_in(key, k)), jnp.arange(draws))

@@ -12,6 +12,8 @@ from jax import Array
 
 from jaxcde.ask.points import blank, check_count, covariates, read_levels, shifted
 from jaxcde.data.block import Points
+from jaxcde.engine.compiling import prompt_jit
+from jaxcde.engine.linear import dot
 from jaxcde.engine.tiles import map_items, split, tile_size
 from jaxcde.infer.bootstrap import Scheme, check_scheme
 from jaxcde.infer.curves import Band, choose_curve, curve
@@ -67,7 +69,7 @@ def confidence_band(
     return _band(key, model, points, across, estimate, level, *options)
 
 
-@jax.jit(static_argnums=(6, 7, 8, 9))
+@prompt_jit(6, 7, 8, 9)
 def _band(
     key: Array,
     model: Model,
@@ -206,7 +208,7 @@ class _Limits:
             )
             pooled = jnp.maximum((rows * rows).sum(1), floors)[:, None] * spread
             ratios = (deviations / jnp.sqrt(variance + 1e-30)).reshape(len(deviations), -1)
-            value = jnp.matmul(rows, y, precision="highest")
+            value = dot(rows, y)
             error = unit * jnp.sqrt(jnp.maximum(variance, pooled))
             return value.ravel(), error.ravel(), freedom[None], self._extremes(ratios, item[1])
 

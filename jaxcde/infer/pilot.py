@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxcde.data.block import TURN
-from jaxcde.engine.linear import inverse
+from jaxcde.engine.arrays import wrap
+from jaxcde.engine.linear import dot, inverse
 from jaxcde.engine.term import Term
 from jaxcde.estimators.density import KernelDensity
 from jaxcde.estimators.double_kernel import DoubleKernel
@@ -22,8 +23,6 @@ from jaxcde.kernels.product import Window
 from jaxcde.model import Model
 from jaxcde.tune.selection import select
 
-EXACT_ROWS = 20_000  # Beyond, the pilot is tuned on mini-batches.
-
 
 def plain_params(model: Model) -> dict[str, Array]:
     """The model's own parameters if it is a plain kernel estimator, else those of a tuned one."""
@@ -36,11 +35,8 @@ def plain_params(model: Model) -> dict[str, Array]:
         if model.regression
         else kind(model.sample, **parts)
     )
-    start = {
-        key: axis.param(jnp.maximum(axis.share, axis.finest)) for key, axis in pilot.axes().items()
-    }
-    batch = 256 if len(model.sample) > EXACT_ROWS else None
-    return select(pilot.replace(params=start), batch=batch)[0].params
+    start = {key: axis.start for key, axis in pilot.axes().items()}
+    return select(pilot.replace(params=start))[0].params
 
 
 def local_fit(model: Model, params: Array, degree: int, columns: Any = None) -> LocalFit:
@@ -80,7 +76,7 @@ class Pilot:
         fit, shares = self.fit, self.sample.shares
         weights, basis, inverted = fit.solved(x, shares)
         count = 1 + len(fit.columns)
-        rows = jnp.matmul(inverted[:count], basis, precision="highest") * weights.value()
+        rows = dot(inverted[:count], basis) * weights.value()
         nearby = self.sample.size * fit.window.near(x).times(Term(0.0, shares)).value().sum()
         widths = jnp.exp(jnp.minimum(fit.window.params[np.array(fit.columns, int)], 0))
         floor = 0.5 / jnp.maximum(nearby, 1e-8)
@@ -90,10 +86,8 @@ class Pilot:
         """From the fit at twice the bandwidth: residuals, their local variance, and its freedom."""
         near, basis, inverted = self.wide.solved(x, self.sample.shares)
         weights = near.value()
-        solver = jnp.matmul(inverted, basis, precision="highest")
-        residuals = y - jnp.matmul(
-            basis.T, jnp.matmul(solver * weights, y, precision="highest"), precision="highest"
-        )
+        solver = dot(inverted, basis)
+        residuals = y - dot(basis.T, dot(solver * weights, y))
         left = jnp.maximum(1 - (weights**2 * (solver * basis).sum(0)).sum(), 1e-3)
         freedom = left / (weights**2).sum()
         # With hardly any rows to spare, the spread of all of y is the better guess.
@@ -111,7 +105,7 @@ class Pilot:
                 continue
             low, high = block.bounds[:, k] - point[k]
             if column.period:
-                steps, low, high = steps - TURN * jnp.round(steps / TURN), -TURN / 2, TURN / 2
+                steps, low, high = wrap(steps, TURN), -TURN / 2, TURN / 2
             h = jnp.minimum(jnp.exp(self.y_params[k]), (high - low) / 4)
             # The parabola that cancels two moments within the support: (3 − z²)/2 far inside it.
             z, spans = legendre(jnp.clip(low / h, -6, 0), jnp.clip(high / h, 0, 6), 32)

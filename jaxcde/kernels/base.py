@@ -29,6 +29,7 @@ class Kernel:
     signed: bool = False
     closed: bool = True  # Whether `cdf` is as cheap as the kernel.
     mosaic: bool = False  # Whether `pair` is known to lower to Mosaic GPU.
+    gridded: bool = False  # Whether a lattice resolves it as it does a normal bump.
 
     def query(self, point: Array, h: Array) -> Any:
         raise NotImplementedError
@@ -61,6 +62,22 @@ class Kernel:
             jnp.maximum(datum - reach, self.low), jnp.minimum(datum + reach, self.high), size
         )
         return points, weights * self(points, datum[..., None], h)
+
+    def place(self, point: Array, frame: Array) -> Array:
+        """A coordinate in which the kernel has a width of 1 at the bandwidth `frame`."""
+        return point if self.levels else point / frame
+
+    def row_place(self, datum: Array, frame: Array) -> Array:
+        return self.place(datum, frame)
+
+    def locate(self, place: Array, frame: Array) -> Array:
+        """The inverse of `place`."""
+        return place if self.levels else place * frame
+
+    def between(self, first: Array, second: Array, frame: Array, h: Array) -> Term:
+        """`pair` for the places of a point and a datum, continued smoothly beyond any bounds."""
+        query = self.query(self.locate(first, frame), h)
+        return self.pair(query, self.row(self.locate(second, frame)))
 
     def bandwidth(self, param: Any) -> Any:
         """The bandwidth for an unconstrained parameter, the log of the standard deviation."""

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcde.engine.arrays import epsilon, namespace
+from jaxcde.engine.arrays import epsilon, namespace, within
 from jaxcde.engine.term import Term
 from jaxcde.kernels.base import Kernel, legendre
 
 UNIFORM_SD = 12**-0.5
+STRETCH = 1.6  # Places on a lattice for each unit of log √u, near a bound.
 
 
 def arc(u: Any) -> Array:
@@ -31,6 +32,28 @@ def _remainder(k: Array) -> Array:
     return rest + series + k * jnp.log1p(steps / k) - steps
 
 
+def _log_ratio(top: Array, bottom: Array, step: Array) -> Array:
+    near = abs(step) < bottom / 2
+    return jnp.where(near, jnp.log1p(jnp.where(near, step, 0) / bottom), jnp.log(top / bottom))
+
+
+def _place(u: Any, frame: Array) -> Array:
+    """For u up to a half: linear in the angle, but near 0 in log u, where the kernel is a power."""
+    rate = 1 / (STRETCH * jnp.sqrt(frame))
+    near = jnp.arcsin(jnp.sqrt(u)) * rate
+    far = math.pi / 2 * rate - near
+    return STRETCH * (near - far + jnp.log(jnp.expm1(-2 * near) / jnp.expm1(-2 * far)))
+
+
+def _sides_at(place: Array, frame: Array) -> tuple[Array, Array]:
+    """The inverse, as u and 1 − u, so that nodes near either bound keep their digits."""
+    rate, p = 1 / (STRETCH * jnp.sqrt(frame)), -jnp.where(place < 0, -place, place) / STRETCH
+    whole = math.pi / 2 * rate
+    angle = (jax.nn.softplus(p + whole) - jax.nn.softplus(p - whole)) / (2 * rate)
+    near = jnp.maximum(jnp.sin(angle) ** 2, 1e-18)
+    return jnp.where(place < 0, near, 1 - near), jnp.where(place < 0, 1 - near, near)
+
+
 class Beta(Kernel):
     """The Beta(u/b + 1, (1 − u)/b + 1) density at the datum t, for the point u in [low, high].
 
@@ -40,6 +63,7 @@ class Beta(Kernel):
     scaled = False
     closed = False
     mosaic = True
+    gridded = True
 
     def __init__(self, low: Any = 0.0, high: Any = 1.0, unit: Any = UNIFORM_SD) -> None:
         self.low, self.high, self.unit = low, high, unit
@@ -97,6 +121,25 @@ class Beta(Kernel):
         return b + t * (
             c - b + (t - 1) * ((2 - t) * (a - 2 * b + c) + (1 + t) * (b - 2 * c + d)) / 6
         )
+
+    def place(self, point: Array, frame: Array) -> Array:
+        u, rest = self._sides(point)
+        # This near a bound, the kernel has reached its limit.
+        near = jnp.maximum(jnp.where(u < rest, u, rest), jnp.minimum(1e-6 * frame, epsilon() / 2))
+        return jnp.where(u < rest, 1, -1) * _place(near, frame)
+
+    def row_place(self, datum: Array, frame: Array) -> Array:
+        edge = _place(epsilon() / 2, frame)
+        return within(self.place(datum, frame), edge, -edge)
+
+    def locate(self, place: Array, frame: Array) -> Array:
+        return self.low + (self.high - self.low) * _sides_at(place, frame)[0]
+
+    def between(self, first: Array, second: Array, frame: Array, h: Array) -> Term:
+        # Nodes are few, so they can afford a form in which nothing cancels.
+        (u, rest), (t, other) = _sides_at(first, frame), _sides_at(second, frame)
+        step = jnp.where(first + second < 0, t - u, rest - other)
+        return Term((u * _log_ratio(t, u, step) + rest * _log_ratio(other, rest, -step)) / h)
 
     def bandwidth(self, param: Any) -> Any:
         return 4 * namespace(param).exp(2 * param)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
-from jaxcde.engine.arrays import epsilon, within
+from jaxcde.engine.arrays import epsilon, within, wrap
 from jaxcde.engine.term import CAP, Term, add, multiply
 from jaxcde.kernels.base import Kernel, legendre
 from jaxcde.kernels.symmetric import Symmetric
@@ -29,7 +29,7 @@ class Truncated(Kernel):
     def __init__(self, base: Symmetric, low: Any, high: Any, unit: float = 1.0) -> None:
         self.base, self.low, self.high, self.unit = base, low, high, unit
         self.sd, self.reach, self.compact = base.sd, base.reach, base.compact
-        self.signed, self.mosaic = base.signed, base.mosaic
+        self.signed, self.mosaic, self.gridded = base.signed, base.mosaic, base.gridded
 
     def query(self, point: Array, h: Array) -> Any:
         return self.base.query(self.inside(point), h)
@@ -43,6 +43,9 @@ class Truncated(Kernel):
     def norm(self, point: Array, h: Array) -> Term:
         inside = (point >= self.low) & (point <= self.high)
         return Term(self.base.norm(point, h).score, inside.astype(point.dtype))
+
+    def between(self, first: Array, second: Array, frame: Array, h: Array) -> Term:
+        return self.pair(self.base.query(first * frame, h), self.row(second * frame))
 
     def fold(self, cumulative: Any, point: Any) -> Array:
         """The mass up to `point`, from the base kernel's `cumulative` on the whole line."""
@@ -75,7 +78,7 @@ class LocalLinear(Truncated):
 
     def __init__(self, base: Symmetric, low: Any, high: Any, unit: float = 1.0) -> None:
         super().__init__(base, low, high, unit)
-        self.signed, self.closed = True, False
+        self.signed, self.closed, self.gridded = True, False, False
 
     def query(self, point: Array, h: Array) -> Any:
         point = self.inside(point)
@@ -100,6 +103,7 @@ class NormalScores(Truncated):
 
     def __init__(self, base: Symmetric) -> None:
         super().__init__(base, 0.0, 1.0)
+        self.gridded = False
 
     def row(self, datum: Any) -> Any:
         return ndtri(jnp.clip(datum, epsilon(), 1 - epsilon()))
@@ -126,14 +130,13 @@ class Wrapped(Truncated):
 
     def __init__(self, base: Symmetric, period: float) -> None:
         super().__init__(base, 0.0, period)
-        self.mosaic = False
+        self.mosaic = self.gridded = False
 
     def query(self, point: Array, h: Array) -> Any:
         return self.base.query(point, h)
 
     def pair(self, query: Any, row: Any) -> Term:
-        distance = query[0] - row
-        distance -= self.high * jnp.round(distance / self.high)
+        distance = wrap(query[0] - row, self.high)
         turns = (0.0, -self.high, self.high)
         return _sum_images(*(self.base.pair((distance, query[1]), turn) for turn in turns))
 

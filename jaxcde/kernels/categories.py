@@ -18,6 +18,7 @@ class Discrete(Kernel):
     scaled = False
     closed = False
     mosaic = True
+    gridded = True
 
     def nodes(self, datum: Array, h: Array, size: int) -> tuple[Array, Array]:
         points = jnp.arange(self.levels, dtype=datum.dtype)

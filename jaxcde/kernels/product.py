@@ -87,6 +87,15 @@ class Window:
     def pair(self, query: list[Any], row: list[Any]) -> Term:
         return self._product([k.pair(q, r) for (k, _), q, r in zip(self.parts, query, row)])
 
+    def ceiling(self, points: Array, query: list[Any], box: Array) -> Any:
+        """The highest score of `pair` for any row between a box's two corners."""
+        total = jnp.zeros(())
+        for (kernel, k), asked in zip(self.parts, query):
+            low, high = (kernel.pair(asked, kernel.row(corner[..., k])).score for corner in box)
+            inside = (box[0, ..., k] <= points[..., k]) & (points[..., k] <= box[1, ..., k])
+            total += jnp.where(inside, 0, jnp.maximum(low, high))
+        return total
+
     def norm(self, points: Array) -> Term:
         return self._product(
             [

@@ -98,6 +98,7 @@ class Symmetric(Kernel):
 class Gaussian(Symmetric):
     reach = 8.0
     mosaic = True
+    gridded = True
 
     def shape(self, z: Any) -> Term:
         return Term(-0.5 * z * z)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.engine.arrays import epsilon
-from jaxcde.engine.gauss import NormalSum
+from jaxcde.engine.gauss import normal_sum, normal_table
 from jaxcde.engine.pytree import Pytree, static
 from jaxcde.engine.roots import invert
 from jaxcde.engine.term import Term
@@ -48,14 +48,19 @@ class RankSum(Pytree):
         return self.running[jnp.searchsorted(self.ordered, points + slack, side="right")]
 
 
-def cumulative(rows: Array, weights: Array, kernel: Kernel | None, param: Array) -> Any:
-    """The running sum of the weights along the line, smoothed by `kernel` if there is one."""
-    if kernel is not None and not isinstance(kernel, Gaussian):
-        return KernelSum(rows, weights, kernel.bandwidth(param), kernel)
-    order = jnp.argsort(rows)
+def cumulative(
+    rows: Array, weights: Array, kernel: Kernel | None, param: Array, rough: bool = False
+) -> Any:
+    """The running sum of the weights along the line, smoothed by `kernel` if there is one.
+
+    If `rough`, a lattice may serve.
+    """
     if kernel is None:
+        order = jnp.argsort(rows)
         return RankSum(rows[order], jnp.pad(jnp.cumsum(weights[order]), (1, 0)))
-    return NormalSum.of(rows[order], weights[order], kernel.bandwidth(param))
+    if not isinstance(kernel, Gaussian):
+        return KernelSum(rows, weights, kernel.bandwidth(param), kernel)
+    return (normal_table if rough else normal_sum)(rows, weights, kernel.bandwidth(param))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,14 +83,14 @@ class Margin:
         return invert(self.cdf, levels, start, knots[k - 1], knots[k], sd)
 
 
-def smooth_cdf(window: Window, weights: Array) -> Callable[[Array], Array]:
+def smooth_cdf(window: Window, weights: Array, rough: bool) -> Callable[[Array], Array]:
     """The integral of a one-column window's kernel density."""
     (kernel,), (param,), rows = window.kernels, window.params, window.data[:, 0]
     total = (weights * window.mass()).sum()
     if isinstance(kernel, Reflected):
-        running = cumulative(rows, weights, kernel.base, param)
+        running = cumulative(rows, weights, kernel.base, param, rough)
         return lambda points: kernel.fold(running, points) / total
-    running = cumulative(rows, weights, kernel, param)
+    running = cumulative(rows, weights, kernel, param, rough)
     return lambda points: running(points) / total
 
 

@@ -19,7 +19,7 @@ class State(NamedTuple):
     memory: Any
 
 
-def descent(memory: int = 8) -> optax.GradientTransformationExtraArgs:
+def descent(tolerance: float, memory: int = 8) -> optax.GradientTransformationExtraArgs:
     """Each update takes one loss and gradient of a flat vector, and backs up if the loss rose.
 
     `optax.lbfgs` evaluates the loss inside its update, which compiles the loss twice more.
@@ -32,7 +32,8 @@ def descent(memory: int = 8) -> optax.GradientTransformationExtraArgs:
     def update(gradient: Array, state: State, params: Array, *, value: Array, **_: Any) -> Any:
         taken = params - state.anchor
         slope = taken @ state.gradient
-        good = (value <= state.value + 4 * epsilon() * abs(value)) & jnp.isfinite(gradient).all()
+        noise = tolerance + 4 * epsilon() * abs(value)
+        good = (value <= state.value + noise) & jnp.isfinite(gradient).all()
 
         # Where the loss curves down, or at the start, the memory knows nothing: go downhill.
         convex = taken @ (gradient - state.gradient) > 0

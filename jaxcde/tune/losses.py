@@ -9,14 +9,12 @@ import numpy as np
 from jax import Array
 
 from jaxcde.ask.points import check_model
-from jaxcde.data.block import TURN, Block
+from jaxcde.data.block import REMOTE, TURN, Block
 from jaxcde.data.reading import as_array
 from jaxcde.engine.arrays import traced
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.tiles import map_items
 from jaxcde.model import Model
-
-REMOTE = 30.0  # Standard deviations of x beyond which a row has no neighbours to be scored by.
 
 
 def loo_loss(

@@ -1,37 +1,23 @@
-"""The search for bandwidths, all of it on the device."""
+"""The search for bandwidths."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from jaxcde.ask.points import check_count, check_model
-from jaxcde.engine.arrays import epsilon, traced
-from jaxcde.engine.pytree import same_structure
-from jaxcde.engine.tiles import tile_size, vmap_in_tiles
+from jaxcde.engine.arrays import traced
+from jaxcde.engine.dispatch import exact_rows
 from jaxcde.model import Model
-from jaxcde.tune.descent import descent
+from jaxcde.tune.full import FullSearch
 from jaxcde.tune.losses import loo_loss
-from jaxcde.tune.search import Loss, Report, flatten
-from jaxcde.tune.training import BATCH, STEPS, train
+from jaxcde.tune.running import at_once, in_legs
+from jaxcde.tune.search import Loss, Method, Report
+from jaxcde.tune.training import BATCH, STEPS, Training
 
 M = TypeVar("M", bound=Model)
-
-
-class _Search(NamedTuple):
-    point: Array
-    state: Any
-    best: Array
-    least: Array
-    slope: Array  # The largest free derivative at `best`.
-    first: Array  # The loss and that derivative at the start.
-    idle: Array  # Steps in a row that gained nothing, in quarters.
-    settled: Array
-    steps: Array
 
 
 def select(
@@ -50,7 +36,9 @@ def select(
     it only once, pass the same `optimizer` and `loss` objects each time.
 
     With `batch`, each step scores only so many left-out rows, and the default is 120 steps of
-    Adam. That is how `ensemble` and its members are tuned, unless you pass a `loss` of your own.
+    Adam. Unless you pass a `loss` of your own, that is how `ensemble` and its members are tuned,
+    and with `engine="auto"` any large sample that no lattice serves. A long search outside `jit`
+    shows its progress on a terminal or in a notebook, and can be interrupted.
 
     >>> import jaxcde as cde
     >>> model, report = cde.select(cde.double_kernel([0, 1, 2, 3, 4], [0, 2, 1, 3, 5]))
@@ -62,87 +50,28 @@ def select(
         raise ValueError("optimizer must be one of optax's, such as optax.adam(0.05).")
     if max_steps is not None and not traced(max_steps):
         max_steps = check_count(max_steps, "max_steps")
-    if batch is None and check_model(model).learned and loss is loo_loss:
+    if check_model(model).batched and batch is None and loss is loo_loss:
         batch = BATCH
-    if batch is None:
-        steps = 200 if max_steps is None else max_steps
-        params, report = _select(check_model(model), steps, optimizer, loss, fixed)
-    else:
-        steps, batch = STEPS if max_steps is None else max_steps, check_count(batch, "batch")
-        params, report = train(check_model(model), steps, optimizer, loss, fixed, batch)
-    return model.replace(params=params), report
+    method = Method(optimizer, loss, fixed, None if batch is None else check_count(batch, "batch"))
+    steps = (STEPS if batch else 200) if max_steps is None else max_steps
+    long = len(model.sample) >= (1000 if batch else 5000) and not traced(model, steps)
+    run = in_legs if long else at_once
+    # The gradient of a learned model costs many kernels a pair, so it sees fewer rows.
+    thin = model.learned and batch and loss is loo_loss and len(model.sample) > exact_rows()
+    searched = _thinned(model, exact_rows()) if thin else model
+    params, report = run(Training if batch else FullSearch, method, searched, steps)
+    tuned = searched.replace(params=params)
+    return (model.replace(params=_grown(tuned, model, fixed)) if thin else tuned), report
 
 
-@jax.jit(static_argnums=(2, 3, 4))
-def _select(
-    model: Model, max_steps: Array, optimizer: Any, loss: Loss, fixed: tuple[str, ...]
-) -> tuple[Any, Report]:
-    def search(item: tuple[Model, Array]) -> tuple[Any, Report]:
-        return _search(*item, optimizer, loss, fixed)
-
-    if loss is loo_loss:  # A small batch waits less for its slowest search.
-        search = vmap_in_tiles(search, lambda item: tile_size() // len(item[0].sample) ** 2)
-    return search((lax.stop_gradient(model), max_steps))
+@jax.jit(static_argnums=1)
+def _thinned(model: Model, rows: int) -> Model:
+    return model.moved_to(model.sample.thinned(rows))
 
 
-def _search(
-    model: Model, max_steps: Array, optimizer: Any, loss: Loss, fixed: tuple[str, ...]
-) -> tuple[Any, Report]:
-    smooth = model.stand_in()
-    start, unravel, free, low, high = flatten(model, fixed)
-    own = optimizer is None
-    # The user's optimiser sees the parameters as a pytree, in case it treats leaves apart.
-    view: Any = (lambda vector: vector) if own else unravel
-    optimizer = optax.with_extra_args_support(optimizer or descent())
-    patience, small = (3, epsilon() ** 0.45) if own else (40, -1.0)
-
-    def step(search: _Search) -> _Search:
-        point = search.point
-        value, gradient = jax.value_and_grad(lambda p: loss(unravel(p), smooth))(point)
-        blocked = ((point <= low) & (gradient > 0)) | ((point >= high) & (gradient < 0))
-        gradient = jnp.where(blocked | ~free, 0, gradient)
-        updates, state = optimizer.update(
-            view(gradient),
-            search.state,
-            view(point),
-            value=value,
-            grad=view(gradient),
-            value_fn=lambda params: loss(params, smooth),
-        )
-        moved = jnp.clip(point + ravel_pytree(updates)[0], low, high)
-        slope = abs(gradient).max()
-        first = jnp.where(search.steps == 0, jnp.stack([value, slope]), search.first)
-        better = value < search.least
-        noise = max(4 * epsilon(), 1e-11) * jnp.maximum(abs(value), first[0] - value)
-        # Our own optimiser overshoots on purpose, so such a step counts for less.
-        backing_up = own & ~(value <= search.least + noise)
-        idle = jnp.where(value < search.least - noise, 0, search.idle + jnp.where(backing_up, 1, 4))
-        best = jnp.where(better, point, search.best)
-        still = abs(moved - (best if own else point)).max() <= small
-        return _Search(
-            moved,
-            state,
-            best,
-            jnp.where(better, value, search.least),
-            jnp.where(better, slope, search.slope),
-            first,
-            idle,
-            (idle >= 4 * patience) | still | ~jnp.isfinite(moved).all(),
-            search.steps + 1,
-        )
-
-    point, inf, zero = jnp.clip(start, low, high), jnp.full((), jnp.inf), jnp.zeros((), int)
-    search = _Search(
-        point, optimizer.init(view(point)), point, inf, inf, jnp.zeros(2), zero, zero > 0, zero
-    )
-    search = lax.while_loop(lambda s: ~s.settled & (s.steps < max_steps), step, search)
-    tuned = model.replace(params=unravel(search.best))
-    same = same_structure(smooth, model)
-    least = search.least if same else loss(tuned.params, model)
-    least = jnp.where(model.sample.valid, least, jnp.nan)
-    # A user's optimiser may also stall by diverging, so its gradient must have dropped.
-    flat = jnp.isfinite(search.slope) if own else search.slope <= 0.02 * search.first[1] + 1e-3
-    converged = search.settled & jnp.isfinite(least) & flat
-    return lax.stop_gradient(
-        (tuned.params, Report(least, search.steps, converged, tuned.collapsed()))
+@jax.jit(static_argnums=2)
+def _grown(tuned: Model, model: Model, fixed: tuple[str, ...]) -> Any:
+    params = tuned.moved_to(model.sample).params
+    return jax.lax.stop_gradient(
+        jax.tree.map(jnp.where, model.movable(fixed), params, model.params)
     )

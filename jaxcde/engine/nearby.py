@@ -1,0 +1,96 @@
+"""Sums for a few queries, each over only the tiles of rows that can matter to it.
+
+A query takes the tile with the highest ceiling, then the next, until all that remain could not
+move any of its sums by `NEGLIGIBLE`.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcde.engine import xla
+from jaxcde.engine.arrays import compiled_if_traced, namespace
+from jaxcde.engine.problem import Problem, Terms
+from jaxcde.engine.term import FAR, safe_log
+from jaxcde.engine.tiles import length, patch, tile_size
+
+NEGLIGIBLE = 1e-4
+
+
+@compiled_if_traced
+def tiling(columns: Any) -> Any:
+    """The rows of an (n, d) matrix in about √n compact tiles. Positions from n on are padding."""
+    xp, (n, d) = namespace(columns), columns.shape
+    parts = math.ceil((2 * n**0.5) ** (1 / d))
+    order = xp.arange(parts**d * -(-n // parts**d), dtype="int32")[None]
+    for column in columns.T:  # Slabs of equal counts, each cut into slabs along the next column.
+        keys = xp.pad(column.astype("float32"), (0, order.size - n), constant_values=xp.inf)
+        order = xp.take_along_axis(order, xp.argsort(keys[order]), 1)
+        order = order.reshape(len(order) * parts, -1)
+    return order
+
+
+def boxes(columns: Array, tiles: Array) -> Array:
+    """The (2, tiles, d) smallest and largest values in each tile."""
+    held = columns.T[:, jnp.where(tiles < len(columns), tiles, tiles[:, :1])]
+    return jnp.stack([held.min(2).T, held.max(2).T])
+
+
+def sums(problem: Problem) -> list[Terms]:
+    """The wanted sums, each relative to its largest score. The others are 1."""
+    assert problem.shortlist is not None
+    short, n = problem.shortlist, length(problem.rows)
+    layout = jax.eval_shape(problem.pair, *jax.tree.map(_one, (problem.queries, problem.rows)))
+
+    def filled(count: int, score: float, value: float) -> list[Terms]:
+        return [
+            Terms(jnp.full(count, score), [jnp.full(count, value)] * len(factors))
+            for _, factors in layout
+        ]
+
+    def solve(blank: list[Terms]) -> list[Terms]:
+        weights = jnp.ones(n) if problem.weights is None else problem.weights
+        rows = problem.rows, [labels.values for labels in problem.labels]
+        rows = jax.tree.map(lambda leaf: leaf.at[short.tiles].get(mode="clip"), rows)
+        tiles = *rows, weights.at[short.tiles].get(mode="fill", fill_value=0)
+        margin, empty = jnp.log(abs(weights).sum() / NEGLIGIBLE), ~(tiles[2] != 0).any(1)
+
+        def block(item: Any) -> list[Terms]:
+            queries, wanted, probes = item
+            ceilings = short.ceilings(jax.tree.map(lambda leaf: leaf[:, None], probes), short.boxes)
+
+            def choose(found: list[Terms], seen: Array) -> tuple[Array, Array]:
+                urge = jnp.full(seen.shape, FAR)
+                for want, ceiling, (score, (total, *_)) in zip(wanted, ceilings, found):
+                    ceiling = jnp.where(seen | ~want[:, None], -jnp.inf, ceiling)
+                    held = jnp.where(total == 0, ceiling.max(1), score + safe_log(abs(total)))
+                    urge = jnp.maximum(urge, ceiling - jnp.maximum(held, FAR)[:, None])
+                return urge.argmax(1), urge.max(1) > -margin
+
+            def visit(state: Any) -> Any:
+                found, seen, tile, pending = state
+                *chosen, weights = jax.tree.map(lambda leaf: leaf[tile], tiles)
+                part = xla.rebased(problem, queries, (*chosen, weights * pending[:, None]))
+                found = [xla.merge(*jax.tree.map(_pair_up, *both)) for both in zip(found, part)]
+                seen |= (tile[:, None] == jnp.arange(len(empty))) & pending[:, None]
+                return found, seen, *choose(found, seen)
+
+            start = filled(length(probes), FAR, 0.0), jnp.tile(empty, (length(probes), 1))
+            return lax.while_loop(lambda state: state[3].any(), visit, (*start, *choose(*start)))[0]
+
+        items = problem.labelled(), short.wanted, short.probes
+        return patch(block, items, pending, blank, tile_size() // 8 // max(short.tiles.shape))
+
+    pending = jnp.stack(short.wanted).any(0)
+    return lax.cond(pending.any(), solve, lambda blank: blank, filled(len(pending), 0.0, 1.0))
+
+
+def _one(leaf: Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype)
+
+
+def _pair_up(first: Array, second: Array) -> Array:
+    return jnp.stack([first, second])
