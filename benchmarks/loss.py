@@ -55,7 +55,7 @@ def ours(estimator, x, y, **options):
 def main(n):
     # First, because a child process starts from its parent's peak.
     header("n = 100,000", "peak memory of the whole process, MiB")
-    for name in ("double_kernel", "quantile_copula"):
+    for name in () if GPU else ("double_kernel", "quantile_copula"):
         row(
             f"`{name}`",
             subprocess.check_output([sys.executable, __file__, name], text=True).strip(),
@@ -65,7 +65,7 @@ def main(n):
         x, y = wavy(n, d)
         h = {"x": 0.1, "y": 0.1} if d == 1 else {"x": 0.3, "y": 0.3}
         arguments = np.full(d + 1, np.log(h["x"]), "f4"), np.c_[x, y].astype("f4")
-        exact = {"engine": "auto" if GPU else "xla"}
+        exact = {"engine": "mosaic" if GPU else "xla"}
         double = functools.partial(ours, cde.double_kernel, **exact)
         levels = np.digitize(x, [-1, 0, 1])
         runs = {

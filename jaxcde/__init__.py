@@ -1,6 +1,9 @@
 """Kernel conditional density estimation in JAX."""
 
-from jaxcde import asymptotics, kernels, rules, simulate
+import importlib
+from types import ModuleType
+
+from jaxcde import asymptotics, diagnostics, kernels, rules, simulate
 from jaxcde.ask.density import cdf, log_pdf, pdf
 from jaxcde.ask.moments import effective_size, expect, mean, moment_density, slope, variance
 from jaxcde.ask.shape import Modes, Regions, hdr, modes, quantile, sample
@@ -13,11 +16,11 @@ from jaxcde.estimators.ensemble import ensemble
 from jaxcde.estimators.full_bandwidth import full_bandwidth
 from jaxcde.estimators.local_parametric import local_parametric
 from jaxcde.estimators.local_polynomial import local_polynomial
-from jaxcde.estimators.options import Options
 from jaxcde.estimators.quantile_copula import quantile_copula
 from jaxcde.estimators.regression import kernel_regression
 from jaxcde.estimators.stack import stack
 from jaxcde.estimators.trend import trend_kernel
+from jaxcde.files.archive import load, save
 from jaxcde.fitting import fit
 from jaxcde.infer.bootstrap import bootstrap
 from jaxcde.infer.certainty import certainty_band
@@ -26,6 +29,7 @@ from jaxcde.infer.curves import Band
 from jaxcde.infer.hypotheses import Verdict, covariate_test, group_test, independence_test
 from jaxcde.kernels import Kernel
 from jaxcde.model import Model
+from jaxcde.smoothing.options import Options
 from jaxcde.tune.losses import loo_loss
 from jaxcde.tune.search import Report
 from jaxcde.tune.selection import select
@@ -47,6 +51,7 @@ __all__ = [
     "confidence_band",
     "copula_density",
     "covariate_test",
+    "diagnostics",
     "double_kernel",
     "effective_size",
     "ensemble",
@@ -59,6 +64,7 @@ __all__ = [
     "kernel_density",
     "kernel_regression",
     "kernels",
+    "load",
     "local_parametric",
     "local_polynomial",
     "log_pdf",
@@ -72,6 +78,7 @@ __all__ = [
     "quantile_copula",
     "rules",
     "sample",
+    "save",
     "select",
     "simulate",
     "slope",
@@ -79,3 +86,10 @@ __all__ = [
     "trend_kernel",
     "variance",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The adapters load their libraries, so they wait until they are asked for."""
+    if name not in ("numpyro", "plot", "sklearn"):
+        raise AttributeError(f"module 'jaxcde' has no attribute {name!r}")
+    return importlib.import_module(f"jaxcde.{name}")

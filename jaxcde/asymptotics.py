@@ -19,14 +19,14 @@ from jaxcde.ask.points import check_model, each_x, read_levels
 from jaxcde.data.block import Points
 from jaxcde.engine.roots import invert
 from jaxcde.engine.tiles import map_items
-from jaxcde.estimators.conditional import Conditional
 from jaxcde.estimators.local_parametric import LocalParametric
 from jaxcde.estimators.quantile_copula import QuantileCopula
-from jaxcde.estimators.smoother import Smoother
 from jaxcde.infer.curves import Band
 from jaxcde.kernels import Symmetric
 from jaxcde.kernels.base import legendre
 from jaxcde.laws.base import weighted_sum
+from jaxcde.smoothing.conditional import Conditional
+from jaxcde.smoothing.smoother import Smoother
 
 __all__ = ["bias", "normal_interval", "sup_error", "variance"]
 

@@ -1,12 +1,14 @@
 import os
 from pathlib import Path
 
-# The tests' time goes into compiling, for inputs too small to gain from LLVM's optimiser.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
 import jax
 import pytest
+
+from jaxcde.engine.compiling import HASTE
+
+# The tests' time goes into compiling, for inputs too small to gain from LLVM's optimiser.
+os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={v}".lower() for k, v in HASTE.items()))
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture(autouse=True)

@@ -14,12 +14,6 @@ from numpy.testing import assert_allclose
 
 import jaxcde as cde
 
-jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
-if together := sys.argv[2:]:
-    jax.distributed.initialize(
-        together[0], 2, int(together[1]), coordinator_bind_address=together[0]
-    )
-
 N = 1208
 X, Y = (column.astype("f4") for column in ref.data(N))
 
@@ -63,15 +57,22 @@ def check(function, kind):
     jax.tree.map(lambda a, b: assert_allclose(a, b, 5e-3, 1e-5), found, expected)
 
 
-check(plainly, AxisType.Explicit)
-if not together:
-    for function in (traced, on_batches, on_a_lattice):
-        check(function, AxisType.Auto)
-    check(traced, AxisType.Explicit)
+if __name__ == "__main__":
+    jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
+    if together := sys.argv[2:]:
+        jax.distributed.initialize(
+            together[0], 2, int(together[1]), coordinator_bind_address=together[0]
+        )
 
-model = cde.double_kernel(sharded(X, AxisType.Auto), sharded(Y, AxisType.Auto))
-program = jax.jit(jax.grad(cde.loo_loss)).lower(model.params, model).compile().as_text()
-shapes = [shape.split(",") for shape in re.findall(r"f32\[([\d,]+)\]", program)]
-assert "all-gather" in program
-assert max(np.prod(np.int64(shape)) for shape in shapes) <= N * N / jax.device_count()
-print("same")
+    check(plainly, AxisType.Explicit)
+    if not together:
+        for function in (traced, on_batches, on_a_lattice):
+            check(function, AxisType.Auto)
+        check(traced, AxisType.Explicit)
+
+    model = cde.double_kernel(sharded(X, AxisType.Auto), sharded(Y, AxisType.Auto))
+    program = jax.jit(jax.grad(cde.loo_loss)).lower(model.params, model).compile().as_text()
+    shapes = [shape.split(",") for shape in re.findall(r"f32\[([\d,]+)\]", program)]
+    assert "all-gather" in program
+    assert max(np.prod(np.int64(shape)) for shape in shapes) <= N * N / jax.device_count()
+    print("same")

@@ -11,7 +11,7 @@ from scipy import special, stats
 import jaxcde as cde
 from jaxcde.engine import lattice, nearby
 from jaxcde.engine.gauss import normal_table
-from jaxcde.estimators import tracks
+from jaxcde.smoothing import tracks
 
 N = 2000
 RNG = np.random.default_rng(0)
@@ -55,15 +55,24 @@ def assert_close(found, expected, tolerance=1e-3):
     assert np.where(found == expected, 0, error).max() < tolerance
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_every_row_at_every_bandwidth(name):
+def check_every_row(name, steps):
     for y in RESPONSES.values():
         models = list(both(MODELS[name], y))
-        for step in (-2.5, -1.0, 0.0, 4.0):
+        for step in steps:
             params = {key: value + step for key, value in models[0].params.items()}
             found, expected = (scores(model.replace(params=params)) for model in models)
             assert_close(found[1], expected[1])
             jax.tree.map(lambda a, b: assert_close(a, b, 3e-3), found[0], expected[0])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_row_at_every_bandwidth(name):
+    check_every_row(name, (-1.0, 0.0, 4.0) + (-2.5,) * (name != "copula"))
+
+
+def test_every_row_of_a_narrow_copula(x64):
+    """In float32 the exact sum of so narrow a beta kernel is itself off by 2e-3."""
+    check_every_row("copula", (-2.5, -1.5, 4.0))
 
 
 def test_most_sums_come_from_the_lattice_and_its_bound_holds():

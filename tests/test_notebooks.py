@@ -36,8 +36,16 @@ def test_demo(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
-def test_the_examples_in_the_docs(path):
+def test_the_examples_in_the_docs(path, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
     names = {}
     for example in re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL):
         exec(example, names)
     assert isinstance(names["model"], Model)
+
+
+def test_the_reference_is_current():
+    """If it is not, run docs/reference.py."""
+    script = runpy.run_path(str(ROOT / "docs" / "reference.py"))
+    assert script["reference"]() == script["PATH"].read_text(encoding="utf-8")

@@ -12,6 +12,7 @@ from jax import Array
 from jaxcde.ask.points import (
     blank,
     check_count,
+    check_model,
     covariates,
     each_law,
     labelled,
@@ -28,12 +29,16 @@ from jaxcde.model import Model
 
 
 class Modes(NamedTuple):
-    locations: Any  # (..., max_count), from left to right, then NaN.
+    """Local maxima, from left to right and padded with NaN, and their number."""
+
+    locations: Any  # (..., max_count)
     count: Array  # type: ignore[assignment]
 
 
 class Regions(NamedTuple):
-    intervals: Any  # (..., max_count, 2), from left to right, then NaN.
+    """Disjoint intervals, from left to right and padded with NaN, and their number."""
+
+    intervals: Any  # (..., max_count, 2)
     count: Array  # type: ignore[assignment]
 
 
@@ -75,14 +80,27 @@ def modes(model: Model, x: Any = None, max_count: int = 8) -> Modes:
 def hdr(model: Model, x: Any, level: Any = None, max_count: int = 8) -> Regions:
     """The highest-density region: the shortest union of intervals with a mass of `level`.
 
-    Several levels add an axis after x's. If the count exceeds `max_count`, ask again with more.
+    Several levels add an axis after x's. If the count exceeds `max_count`, the last interval spans
+    the rest: ask again with more.
     """
-    x, level = shifted(model, x, level)
+    if not check_model(model).conditional and level is None:
+        x, level = None, x
     one_column(model, "hdr", ordered=False)
-    model.sample.y.check_precision("y")
-    level = read_levels(level, "level", closed=False)
-    intervals, count = _hdr(model, x, level, check_count(max_count, "max_count"))
+    intervals, count = regions_at(model, x, read_levels(level, "level", closed=False), max_count)
     return Regions(labelled(model, intervals), count)
+
+
+def regions_at(model: Model, x: Any, level: Array, max_count: int) -> tuple[Array, Array]:
+    """Also at a level of 1, which gives all of y's range."""
+    model.sample.y.check_precision("y")
+    return _hdr(model, covariates(model, x), level, check_count(max_count, "max_count"))
+
+
+def _range(model: Model) -> Array:
+    (column,) = model.sample.y.columns
+    if column.continuous:
+        return model.sample.y.support[:, 0]
+    return _restore(model, jnp.array([0.0, TURN if column.period else len(column.levels) - 1]))
 
 
 def _restore(model: Model, t: Array) -> Array:
@@ -91,14 +109,8 @@ def _restore(model: Model, t: Array) -> Array:
 
 @prompt_jit()
 def _quantile(model: Model, x: Points | None, q: Array) -> Array:
-    block, levels = model.sample.y, q.reshape(-1)
-    inner, (column,) = (levels > 0) & (levels < 1), block.columns
-    if column.continuous:
-        low, high = block.support[:, 0]
-    else:
-        low, high = _restore(
-            model, jnp.array([0.0, TURN if column.period else len(column.levels) - 1])
-        )
+    levels, (low, high) = q.reshape(-1), _range(model)
+    inner = (levels > 0) & (levels < 1)
     ends = jnp.where(levels == 0, low, jnp.where(levels == 1, high, jnp.nan))
 
     def one(law: Law) -> Array:
@@ -130,11 +142,14 @@ def _modes(model: Model, x: Points | None, max_count: int) -> tuple[Array, Array
 @prompt_jit(3)
 def _hdr(model: Model, x: Points | None, level: Array, max_count: int) -> tuple[Array, Array]:
     levels = level.reshape(-1)
-    good = (levels > 0) & (levels < 1)
+    good = (levels > 0) & (levels <= 1)
 
     def one(law: Law) -> Any:
-        regions = law.regions(jnp.where(good, levels, 0.5), max_count)
+        regions = law.regions(jnp.where(good & (levels < 1), levels, 0.5), max_count)
         return jax.tree.map(lambda a: blank(a, ~good).reshape(level.shape + a.shape[1:]), regions)
 
     intervals, count = each_law(model, x, one)
-    return _restore(model, intervals), count
+    whole = jnp.full((max_count, 2), jnp.nan).at[0].set(_range(model))
+    answered = (level == 1) & (count > 0)
+    intervals = jnp.where(answered[..., None, None], whole, _restore(model, intervals))
+    return intervals, jnp.where(answered, 1, count)

@@ -70,14 +70,12 @@ class Block(Pytree):
         bounded = free & (True if traced(support) else np.isfinite(support).any(0))
         smooth = np.array([not column.levels for column in columns], bool)
         fields = _standardise(centred, support - origin, weights, free, smooth, fixed_scale)
-        scale = fields["scale"]
-        coarse = not traced(origin, scale) and (epsilon() * abs(origin) > 0.01 * scale).any()
         return cls(
             origin=origin,
             support=support,
             columns=tuple(columns),
             bounded=tuple(bounded.tolist()),
-            coarse=bool(coarse),
+            coarse=is_coarse(origin, fields["scale"]),
             **fields,
         )
 
@@ -92,6 +90,8 @@ class Block(Pytree):
 
     def points(self, data: Any, argument: str) -> Points:
         """Read a query, on the host."""
+        if isinstance(data, Points):
+            return data
         plain = all(column.continuous for column in self.columns)
         # Floats on the device have no digits to rescue, so only their shape is read.
         direct = plain and isinstance(data, jax.Array) and jnp.issubdtype(data.dtype, jnp.floating)
@@ -151,6 +151,10 @@ class Block(Pytree):
     def names(self, argument: str) -> list[str]:
         unnamed = [argument] if self.width == 1 else [f"{argument}[{k}]" for k in range(self.width)]
         return [u if c.name is None else str(c.name) for u, c in zip(unnamed, self.columns)]
+
+
+def is_coarse(origin: Any, scale: Any) -> bool:
+    return not traced(origin, scale) and bool((epsilon() * abs(origin) > 0.01 * scale).any())
 
 
 def _centre(matrix: Any, origin: Any, finite: Any) -> Any:

@@ -45,13 +45,13 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
         )
     if n < 2:
         raise ValueError(f"{y.argument} has {n} row(s). Pass at least 2.")
-    _check_alignment({"x": x and x.data, y.argument: y.data, "weights": weights, "groups": groups})
+    check_alignment({"x": x and x.data, y.argument: y.data, "weights": weights, "groups": groups})
 
     checks: list[Any] = []
     shares = (
         np.ones(n, real() if n > statistics.LARGE else float)
         if weights is None
-        else _weights(weights, n, checks)
+        else read_weights(weights, n, checks)
     )
     live = shares > 0
     y_block = _block(y, y_table, shares, checks)
@@ -106,7 +106,7 @@ def require(count: Any, message: str, checks: list[Any]) -> None:
         raise ValueError(message.replace("{count}", f"{int(count):,}"))
 
 
-def _check_alignment(inputs: dict[str, Any]) -> None:
+def check_alignment(inputs: dict[str, Any]) -> None:
     indexed = [(name, row_labels(data)) for name, data in inputs.items()]
     indexed = [(name, index) for name, index in indexed if index is not None]
     for (name, index), (other_name, other) in zip(indexed, indexed[1:], strict=False):  # noqa: RUF007
@@ -124,7 +124,7 @@ def _one_per_row(data: Any, argument: str, n: int) -> Any:
     return table.values[0]
 
 
-def _weights(data: Any, n: int, checks: list[Any]) -> Any:
+def read_weights(data: Any, n: int, checks: list[Any]) -> Any:
     weights = as_numbers(_one_per_row(data, "weights", n), "weights")
     xp = namespace(weights)
     good = xp.isfinite(weights) & (weights >= 0)

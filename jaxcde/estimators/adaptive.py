@@ -11,14 +11,14 @@ from jax import Array
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import within
 from jaxcde.engine.linear import dot
-from jaxcde.estimators.learned import Learned, assemble_learned, read_learned
-from jaxcde.estimators.metric import owners
-from jaxcde.estimators.options import Options
-from jaxcde.estimators.smoother import Axis
 from jaxcde.kernels.boundary import Reflected
 from jaxcde.laws.base import Law
 from jaxcde.laws.normals import Normals
 from jaxcde.laws.warp import Knots, Warp, knots_of, neutral
+from jaxcde.smoothing.learned import Learned, assemble_learned, read_learned
+from jaxcde.smoothing.metric import owners
+from jaxcde.smoothing.options import Options
+from jaxcde.smoothing.smoother import Axis
 
 # Of a point, its features and the row left out: the trend there, and every row's residual.
 Trend = Callable[[Array, Array, Array | None], tuple[Array, Array]]

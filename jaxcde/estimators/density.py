@@ -6,9 +6,9 @@ import jax.numpy as jnp
 
 from jaxcde.data.intake import Side, build_sample
 from jaxcde.estimators.double_kernel import DoubleKernel
-from jaxcde.estimators.options import Options, assemble, check_names, read_settings, support_for
-from jaxcde.estimators.smoother import Axis
 from jaxcde.kernels.product import Window
+from jaxcde.smoothing.options import Options, assemble, check_names, read_settings, support_for
+from jaxcde.smoothing.smoother import Axis
 
 
 class KernelDensity(DoubleKernel):

@@ -5,11 +5,11 @@ from typing import Any, Unpack
 from jax import Array
 
 from jaxcde.engine.term import Term
-from jaxcde.estimators.conditional import Floors, Formula
-from jaxcde.estimators.options import Options, assemble, check_names, read_sample, read_settings
-from jaxcde.estimators.separable import Factor, Separable
 from jaxcde.kernels.product import Window
 from jaxcde.laws.mixture import Mixture
+from jaxcde.smoothing.conditional import Floors, Formula
+from jaxcde.smoothing.options import Options, assemble, check_names, read_sample, read_settings
+from jaxcde.smoothing.separable import Factor, Separable
 
 
 class DoubleKernel(Separable):

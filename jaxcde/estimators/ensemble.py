@@ -7,10 +7,10 @@ import numpy as np
 from jaxcde.estimators.adaptive import AdaptiveKernel, y_knots
 from jaxcde.estimators.double_kernel import DoubleKernel
 from jaxcde.estimators.full_bandwidth import FullBandwidth
-from jaxcde.estimators.learned import assemble_learned, read_learned
-from jaxcde.estimators.options import Options, assemble, read_settings
 from jaxcde.estimators.stack import Stack, stack
 from jaxcde.estimators.trend import build_trend
+from jaxcde.smoothing.learned import assemble_learned, read_learned
+from jaxcde.smoothing.options import Options, assemble, read_settings
 
 
 def ensemble(x: Any, y: Any, *, shares: Any = None, **options: Unpack[Options]) -> Stack:

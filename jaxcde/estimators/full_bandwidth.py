@@ -5,12 +5,12 @@ from typing import Any, Unpack
 
 from jax import Array
 
-from jaxcde.estimators.learned import Learned, assemble_learned, read_learned
-from jaxcde.estimators.options import Options
-from jaxcde.estimators.smoother import Smoother
 from jaxcde.laws.base import Law
 from jaxcde.laws.domains import domain_of
 from jaxcde.laws.mixture import Mixture
+from jaxcde.smoothing.learned import Learned, assemble_learned, read_learned
+from jaxcde.smoothing.options import Options
+from jaxcde.smoothing.smoother import Smoother
 
 
 class FullBandwidth(Learned):

@@ -13,12 +13,12 @@ from jaxcde.engine.pytree import static
 from jaxcde.engine.roots import invert
 from jaxcde.engine.term import CAP, safe_log
 from jaxcde.engine.tiles import tile_size
-from jaxcde.estimators.conditional import Conditional, Floors, Formula
 from jaxcde.estimators.local_polynomial import LocalPolynomial
-from jaxcde.estimators.options import Options, assemble, check_names, read_sample, read_settings
-from jaxcde.estimators.polynomial import LocalFit, check_degree
 from jaxcde.laws.base import Law
 from jaxcde.laws.mixture import Mixture
+from jaxcde.smoothing.conditional import Conditional, Floors, Formula
+from jaxcde.smoothing.options import Options, assemble, check_names, read_sample, read_settings
+from jaxcde.smoothing.polynomial import LocalFit, check_degree
 
 Link = Callable[[Array], Array]
 RIDGE = 1e-5  # Where one row holds all the mass, the best slope would be infinite.

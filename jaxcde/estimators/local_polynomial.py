@@ -7,12 +7,12 @@ from jax import Array
 
 from jaxcde.engine.pytree import static
 from jaxcde.engine.term import Term
-from jaxcde.estimators.conditional import Conditional, Floors, Formula
 from jaxcde.estimators.double_kernel import DoubleKernel
-from jaxcde.estimators.options import Options, assemble, check_names, read_sample, read_settings
-from jaxcde.estimators.polynomial import ONE_PASS_TERMS, LocalFit, check_degree
 from jaxcde.laws.corrections import with_tail
 from jaxcde.laws.mixture import Mixture
+from jaxcde.smoothing.conditional import Conditional, Floors, Formula
+from jaxcde.smoothing.options import Options, assemble, check_names, read_sample, read_settings
+from jaxcde.smoothing.polynomial import ONE_PASS_TERMS, LocalFit, check_degree
 
 
 class LocalPolynomial(Conditional):

@@ -15,18 +15,6 @@ from jaxcde.engine.arrays import namespace
 from jaxcde.engine.lattice import FEWEST_ROWS
 from jaxcde.engine.pytree import static
 from jaxcde.engine.term import Term
-from jaxcde.estimators.binned import Binned
-from jaxcde.estimators.conditional import Conditional, Floors, Formula
-from jaxcde.estimators.options import (
-    Options,
-    assemble,
-    check_names,
-    choose,
-    read_sample,
-    read_settings,
-)
-from jaxcde.estimators.separable import Factor, Separable
-from jaxcde.estimators.smoother import Axis
 from jaxcde.kernels import Kernel, Symmetric
 from jaxcde.kernels.beta import UNIFORM_SD, arc
 from jaxcde.kernels.boundary import LocalLinear, NormalScores, Reflected, Truncated
@@ -36,6 +24,18 @@ from jaxcde.laws.base import Law
 from jaxcde.laws.domains import Domain, domain_of
 from jaxcde.laws.margins import Margin, Warped, cumulative, smooth_cdf, transform
 from jaxcde.laws.mixture import Mixture
+from jaxcde.smoothing.binned import Binned
+from jaxcde.smoothing.conditional import Conditional, Floors, Formula
+from jaxcde.smoothing.options import (
+    Options,
+    assemble,
+    check_names,
+    choose,
+    read_sample,
+    read_settings,
+)
+from jaxcde.smoothing.separable import Factor, Separable
+from jaxcde.smoothing.smoother import Axis
 
 BOUNDARIES = (None, "none", "reflection", "normal_scores", "local_polynomial")
 

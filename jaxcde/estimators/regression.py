@@ -15,11 +15,11 @@ from jaxcde.engine.arrays import epsilon, to_device, traced
 from jaxcde.engine.pytree import static
 from jaxcde.engine.term import Term
 from jaxcde.engine.tiles import map_items
-from jaxcde.estimators import clipping
-from jaxcde.estimators.options import Options, assemble, check_names, read_settings, support_for
-from jaxcde.estimators.polynomial import ONE_PASS_TERMS, LocalFit, check_degree
-from jaxcde.estimators.smoother import Axis, Smoother
 from jaxcde.laws.base import weighted_sum
+from jaxcde.smoothing import clipping
+from jaxcde.smoothing.options import Options, assemble, check_names, read_settings, support_for
+from jaxcde.smoothing.polynomial import ONE_PASS_TERMS, LocalFit, check_degree
+from jaxcde.smoothing.smoother import Axis, Smoother
 
 
 class KernelRegression(Smoother):

@@ -11,10 +11,10 @@ from jax.scipy.linalg import solve_triangular
 from jaxcde.data.sample import Sample
 from jaxcde.engine.linear import dot
 from jaxcde.estimators.adaptive import AdaptiveKernel, Trend, y_knots
-from jaxcde.estimators.learned import assemble_learned, read_learned
-from jaxcde.estimators.metric import Metric, no_mixing
-from jaxcde.estimators.options import Options
-from jaxcde.estimators.smoother import Axis
+from jaxcde.smoothing.learned import assemble_learned, read_learned
+from jaxcde.smoothing.metric import Metric, no_mixing
+from jaxcde.smoothing.options import Options
+from jaxcde.smoothing.smoother import Axis
 
 CENTRES = 256
 MAX_ROWS = 4_000_000  # A query holds three arrays of rows by centres.

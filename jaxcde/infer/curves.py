@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
 from jaxcde.ask.density import cdf, pdf
 from jaxcde.ask.moments import mean, moment_density, slope
 from jaxcde.ask.points import check_model
 from jaxcde.ask.shape import quantile
+from jaxcde.engine.arrays import traced
 from jaxcde.model import Model
+
+CURVES = ("pdf", "cdf", "quantile", "mean", "slope", "moment_density")
 
 
 class Band(NamedTuple):
@@ -18,6 +22,18 @@ class Band(NamedTuple):
     estimate: Array
     lower: Array
     upper: Array
+
+    def __repr__(self) -> str:
+        if traced(self) or not isinstance(self.estimate, Array):
+            return f"Band{tuple(self)}"
+        estimate, lower, upper = (np.ma.masked_invalid(np.ravel(part)) for part in self)
+        unbounded = estimate.count() - (upper - lower).count()
+        if not (upper - lower).count():
+            return f"Band of shape {self.estimate.shape}, with no finite limits"
+        return (
+            f"Band of shape {self.estimate.shape}: estimates from {estimate.min():.3g} to "
+            f"{estimate.max():.3g}, median half-width {np.ma.median(upper - lower) / 2:.3g}"
+        ) + f", unbounded at {unbounded:,} point(s)" * bool(unbounded)
 
 
 def choose_curve(model: Model, of: str | None, choices: Sequence[str]) -> str:

@@ -31,7 +31,9 @@ MAX_FEATURES = 20_000
 
 
 class Verdict(NamedTuple):
-    statistic: Array  # About 1 if there is no dependence.
+    """The result of a test. The statistic is about 1 if there is no dependence."""
+
+    statistic: Array
     p_value: Array
 
 

@@ -13,14 +13,14 @@ from jaxcde.engine.linear import dot, inverse
 from jaxcde.engine.term import Term
 from jaxcde.estimators.density import KernelDensity
 from jaxcde.estimators.double_kernel import DoubleKernel
-from jaxcde.estimators.options import read_settings
-from jaxcde.estimators.polynomial import MAX_TERMS, LocalFit
 from jaxcde.estimators.regression import KernelRegression
-from jaxcde.estimators.smoother import Smoother, column_kernels
 from jaxcde.kernels import NAMED
 from jaxcde.kernels.base import legendre
 from jaxcde.kernels.product import Window
 from jaxcde.model import Model
+from jaxcde.smoothing.options import read_settings
+from jaxcde.smoothing.polynomial import MAX_TERMS, LocalFit
+from jaxcde.smoothing.smoother import Smoother, column_kernels
 from jaxcde.tune.selection import select
 
 

@@ -18,6 +18,11 @@ def first_few(flags: Array, size: int) -> tuple[Array, Array]:
     return jnp.minimum(jnp.searchsorted(counts, wanted), len(flags) - 1), wanted <= counts[-1]
 
 
+def _to_the_last(index: Array, flags: Array) -> Array:
+    """So that the last of too few intervals spans the rest."""
+    return index.at[-1].set(len(flags) - 1 - flags[::-1].argmax())
+
+
 class Table:
     """Between two nodes the density is a parabola, curved as its neighbours suggest.
 
@@ -112,23 +117,28 @@ class Table:
         crosses = (self.left >= height) != (self.right >= height)
         return jnp.where(crosses, (height - self.left) / jnp.where(crosses, rise, 1), 0)
 
+    def _area_below(self, height: Array) -> Array:
+        whole, part = self._area(1.0), self._area(self._crossing(height))
+        first, last = self.left < height, self.right < height
+        return (jnp.where(first, part, 0) + jnp.where(last, whole - part, 0)).sum()
+
+    def mass_above(self, point: Array) -> Array:
+        """The level from which on `region` holds a point."""
+        position = self.position(point)
+        height = jnp.interp(position, jnp.arange(len(self.values)) * 1.0, self.values)
+        held = abs(self.point(position) - point) <= 1e-3 * (1 + abs(point))  # Else it is in a gap.
+        return jnp.where(held, 1 - self._area_below(height) / self.total(), 1)
+
     def region(self, level: Array, max_count: int) -> tuple[Array, Array]:
         """The intervals of the highest-density region, and how many there are in all."""
-
-        def area_below(height: Array) -> Array:
-            whole, part = self._area(1.0), self._area(self._crossing(height))
-            first, last = self.left < height, self.right < height
-            return (jnp.where(first, part, 0) + jnp.where(last, whole - part, 0)).sum()
-
-        top = self.values.max()
-        target = (1 - level) * self._area(1.0).sum()
-        height = invert(area_below, target, (1 - level) * top, 0.0, top, (1 - level) * top)
+        top, target = self.values.max(), (1 - level) * self.total()
+        height = invert(self._area_below, target, (1 - level) * top, 0.0, top, (1 - level) * top)
         inside = jnp.pad(self.values >= height, 1)
         cuts = jnp.arange(len(self.left)) + self._crossing(height)
         cuts = jnp.concatenate([jnp.zeros(1), cuts, jnp.full(1, len(self.left))])
         flips = inside[1:] != inside[:-1]
         index, there = first_few(flips, 2 * max_count)
-        ends = jnp.where(there, self.point(cuts[index]), jnp.nan)
+        ends = jnp.where(there, self.point(cuts[_to_the_last(index, flips)]), jnp.nan)
         return ends.reshape(max_count, 2), flips.sum() // 2
 
 
@@ -158,6 +168,9 @@ class Steps(Table):
     def _summit(self, node: Array) -> Array:
         return node * 1.0
 
+    def mass_above(self, point: Array) -> Array:
+        return (self.values * (self.values > self.values[point.astype(int)])).sum() / self.total()
+
     def region(self, level: Array, max_count: int) -> tuple[Array, Array]:
         """The fewest levels that hold at least `level`, as runs from a first to a last."""
         likeliest = jnp.sort(self.values)[::-1]
@@ -166,4 +179,6 @@ class Steps(Table):
         joined = inside[1:] & inside[:-1] & self.ordered
         starts, stops = inside & ~jnp.pad(joined, (1, 0)), inside & ~jnp.pad(joined, (0, 1))
         (first, there), (last, _) = first_few(starts, max_count), first_few(stops, max_count)
-        return jnp.where(there[:, None], jnp.stack([first, last], 1), jnp.nan), starts.sum()
+        return jnp.where(
+            there[:, None], jnp.stack([first, _to_the_last(last, stops)], 1), jnp.nan
+        ), starts.sum()

@@ -26,8 +26,8 @@ class Report(NamedTuple):
     history: Array  # The loss at each of the first 256 steps, then NaN.
 
     def __repr__(self) -> str:
-        if traced(self) or jnp.ndim(self.loss):
-            return "<Report, traced or batched>"
+        if traced(self) or not isinstance(self.loss, Array) or self.loss.ndim:
+            return f"Report(loss={self.loss}, steps={self.steps}, converged={self.converged}, ...)"
         ending = "converged" if self.converged else "did not converge"
         bound = ", with a bandwidth at its lower limit" if self.at_bound else ""
         return f"Report: {ending} in {self.steps} steps to a loss of {self.loss:.6g}{bound}"

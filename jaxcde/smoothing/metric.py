@@ -6,9 +6,9 @@ from jax import Array, lax
 
 from jaxcde.data.block import REMOTE, TURN, Block
 from jaxcde.engine.linear import dot
-from jaxcde.estimators.smoother import Axis
 from jaxcde.kernels.product import NARROW, Window
 from jaxcde.laws.warp import Warp
+from jaxcde.smoothing.smoother import Axis
 
 MIXED = 32  # With more features than this, the bandwidth matrix is diagonal.
 

@@ -14,13 +14,13 @@ from jaxcde.engine.lattice import MAX_AXES
 from jaxcde.engine.problem import Problem, Shortlist, Terms
 from jaxcde.engine.sums import staged_sums
 from jaxcde.engine.term import Term
-from jaxcde.estimators import clipping, tracks
-from jaxcde.estimators.binned import Binned
-from jaxcde.estimators.conditional import Conditional, Floors
-from jaxcde.estimators.left_out import own_weight, problem_for, remaining
 from jaxcde.kernels.product import NARROW, Window
 from jaxcde.laws.base import Law
 from jaxcde.laws.mixture import Mixture
+from jaxcde.smoothing import clipping, tracks
+from jaxcde.smoothing.binned import Binned
+from jaxcde.smoothing.conditional import Conditional, Floors
+from jaxcde.smoothing.left_out import own_weight, problem_for, remaining
 
 
 class Factor(NamedTuple):

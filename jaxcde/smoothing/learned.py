@@ -11,10 +11,10 @@ from jax import Array
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import to_device
 from jaxcde.engine.term import Term
-from jaxcde.estimators.metric import Metric, features, no_mixing
-from jaxcde.estimators.options import Options, assemble, check_names, read_sample, read_settings
-from jaxcde.estimators.smoother import Smoother
 from jaxcde.laws.warp import Knots, Warp, knots_of, neutral
+from jaxcde.smoothing.metric import Metric, features, no_mixing
+from jaxcde.smoothing.options import Options, assemble, check_names, read_sample, read_settings
+from jaxcde.smoothing.smoother import Smoother
 
 L = TypeVar("L", bound="Learned")
 

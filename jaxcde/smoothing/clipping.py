@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.engine.term import Term
-from jaxcde.estimators.left_out import density_left_out
-from jaxcde.estimators.smoother import Smoother
+from jaxcde.smoothing.left_out import density_left_out
+from jaxcde.smoothing.smoother import Smoother
 
 
 def applies(model: Smoother) -> bool:

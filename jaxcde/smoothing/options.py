@@ -12,8 +12,8 @@ from jaxcde.data.reading import as_array
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import namespace, to_device
 from jaxcde.engine.dispatch import ENGINES
-from jaxcde.estimators.smoother import Axis, Settings, Smoother
 from jaxcde.kernels.product import by_column
+from jaxcde.smoothing.smoother import Axis, Settings, Smoother
 
 S = TypeVar("S", bound=Smoother)
 

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcde.engine.term import Term
-from jaxcde.estimators.tracks import TOLERANCE, Track, binned, error_bound, nodes_for, smoothed
 from jaxcde.kernels.product import Window
 from jaxcde.laws.base import weighted_sum
+from jaxcde.smoothing.tracks import TOLERANCE, Track, binned, error_bound, nodes_for, smoothed
 
 MOST_NODES = 2048  # In y. Each query sums over them all.
 

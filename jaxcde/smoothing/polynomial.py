@@ -19,8 +19,8 @@ from jaxcde.engine.linear import dot, inverse
 from jaxcde.engine.problem import Terms
 from jaxcde.engine.sums import pair_sums
 from jaxcde.engine.term import Term, multiply
-from jaxcde.estimators.left_out import problem_for
 from jaxcde.kernels.product import Window
+from jaxcde.smoothing.left_out import problem_for
 
 MAX_DEGREE = 4
 MAX_TERMS = 128

@@ -8,15 +8,15 @@ from jax import Array
 
 from jaxcde.engine.term import Term, safe_log
 from jaxcde.engine.tiles import map_items
-from jaxcde.estimators import clipping
-from jaxcde.estimators.left_out import density_left_out
-from jaxcde.estimators.smoother import Smoother
 from jaxcde.kernels import HigherOrder
 from jaxcde.kernels.product import Window
 from jaxcde.laws.base import Law
 from jaxcde.laws.corrections import Clipped, Normalised, Positive
 from jaxcde.laws.domains import Domain, domain_of
 from jaxcde.laws.mixture import Mixture
+from jaxcde.smoothing import clipping
+from jaxcde.smoothing.left_out import density_left_out
+from jaxcde.smoothing.smoother import Smoother
 
 Floors = dict[str, Array]
 Formula = Callable[[Array, Array, Floors], Law]  # Of one x, the rows' shares and y's floors.

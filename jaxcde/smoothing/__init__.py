@@ -1,0 +1,1 @@
+"""What the estimators are built from: options, windows, left-out sums and lattices."""

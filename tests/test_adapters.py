@@ -1,0 +1,134 @@
+"""scikit-learn, NumPyro and matplotlib."""
+
+import io
+
+import jax
+import jax.numpy as jnp
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import numpyro
+import pandas as pd
+import pytest
+import reference as ref
+from numpy.testing import assert_allclose
+from numpyro.infer import MCMC, NUTS
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import jaxcde as cde
+from jaxcde.sklearn import ConditionalDensity
+
+matplotlib.use("agg")
+KEY = jax.random.key(0)
+X, Y = ref.data(120)
+PRICE, ODD = "price $ <b> $", r"_a $\nonsense$"
+FRAME = pd.DataFrame({PRICE: X, "job": np.where(X > Y, ODD, "b")})
+
+
+@pytest.mark.filterwarnings("ignore:A bandwidth shrank")  # Some checks make y a function of x.
+def test_scikit_learn_checks():
+    results = check_estimator(ConditionalDensity(cde.double_kernel), on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 35
+
+
+def test_pipelines_and_searches():
+    x, folds = X[:, None], KFold(3)
+    pipeline = make_pipeline(StandardScaler(), ConditionalDensity(cde.double_kernel))
+    expected = [
+        cde.log_pdf(cde.fit(x[a], Y[a], cde.double_kernel), x[b], Y[b]).mean()
+        for a, b in folds.split(x)
+    ]
+    assert_allclose(cross_val_score(pipeline, x, Y, cv=folds), expected, atol=1e-3)
+    grid = {"bandwidths": [{"y": 0.01}, {"y": 0.5}, {"y": 9.0}]}
+    search = GridSearchCV(ConditionalDensity(cde.double_kernel, tune=False), grid, cv=folds)
+    assert search.fit(x, Y).best_params_ == {"bandwidths": {"y": 0.5}}
+
+
+def test_frames_keep_their_categories():
+    fitted = ConditionalDensity(cde.double_kernel, tune=False).fit(FRAME, Y)
+    model = cde.double_kernel(FRAME, Y)
+    assert_allclose(fitted.predict(FRAME), cde.mean(model, FRAME))
+    assert_allclose(fitted.predict_quantiles(FRAME, [0.2]), cde.quantile(model, FRAME, [0.2]))
+    assert fitted.sample(FRAME, 2, random_state=0).shape == (2, 120)
+    assert set(fitted.fit(FRAME[[PRICE]], FRAME["job"]).predict(FRAME[[PRICE]])) <= {ODD, "b"}
+
+
+def test_a_distribution_broadcasts():
+    model, x = cde.double_kernel(X, Y, support=(-9, None)), np.array([[0.0, 1, 2], [1, 2, 3]])
+    law, value = cde.numpyro.ConditionalDensity(model, x), np.arange(8.0).reshape(4, 2, 1) / 4
+    xs, values = (a.ravel() for a in np.broadcast_arrays(x, value))
+    assert law.batch_shape == (2, 3) and law.sample(KEY, (5,)).shape == (5, 2, 3)
+    assert law.support.lower_bound == -9
+    found = jax.jit(lambda law: law.log_prob(value))(law)
+    assert_allclose(found, cde.log_pdf(model, xs, values).reshape(4, 2, 3), 1e-5)
+    assert_allclose(law.cdf(law.icdf(0.3)), np.full((2, 3), 0.3), 1e-4)
+    assert_allclose(law.mean.ravel(), cde.mean(model, x.ravel()))
+    pair = cde.numpyro.ConditionalDensity(cde.kernel_density(np.c_[X, Y]))
+    assert pair.log_prob(pair.sample(KEY, (2, 3))).shape == (2, 3)
+
+
+def test_nuts_finds_the_posterior():
+    model, seen = cde.double_kernel(X, Y), np.array([0.2, 0.9, 0.5])
+
+    def program():
+        x = numpyro.sample("x", numpyro.distributions.Normal())
+        with numpyro.plate("rows", 3):
+            numpyro.sample("y", cde.numpyro.ConditionalDensity(model, x), obs=seen)
+
+    chain = MCMC(NUTS(program), num_warmup=300, num_samples=3000, progress_bar=False)
+    chain.run(KEY)
+    grid, draws = np.linspace(-4, 4, 161), chain.get_samples()["x"]
+    exact = jax.nn.softmax(cde.log_pdf(model, grid, seen, grid=True).sum(1) - grid**2 / 2)
+    assert_allclose([draws.mean(), (draws**2).mean()], [exact @ grid, exact @ grid**2], atol=0.1)
+
+
+def drawn(ax):
+    """The picture's text. Read as a formula, ours would fail to draw."""
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(svg := io.StringIO(), format="svg")
+    plt.close(ax.figure)
+    return svg.getvalue().replace("&lt;", "<").replace("&gt;", ">")
+
+
+@pytest.mark.parametrize("name", ["density", "slices", "fan", "regions"])
+def test_names_label_the_axes_and_stay_text(name):
+    model, draw = cde.double_kernel(FRAME, pd.Series(Y, name=ODD + "y")), getattr(cde.plot, name)
+    ax = plt.subplots()[1]
+    assert draw(model, at={"job": ODD}, ax=ax) is ax
+    assert {ax.get_xlabel(), ax.get_ylabel()} == {PRICE, ODD + "y"}
+    assert f"job = {ODD}" in drawn(ax)
+    assert f">{ODD}<" in drawn(draw(model, along="job"))
+    with pytest.raises(ValueError, match="along"):
+        draw(model, along="age")
+
+
+def test_pictures_show_the_models_numbers():
+    model, at = cde.double_kernel(X + 1.7e9, Y), 1.7e9 + np.array([-1.0, 0, 1])
+    heat = cde.plot.density(model, at, at - 1.7e9).collections[0].get_array()
+    assert_allclose(heat.T, cde.pdf(model, at, at - 1.7e9, grid=True), 1e-5)
+    assert_allclose(
+        cde.plot.fan(model, at).lines[0].get_ydata(), cde.quantile(model, at, 0.5), 1e-4
+    )
+    steps = cde.plot.calibration(model).lines[1].get_xdata()
+    assert_allclose(steps[1:-1], np.sort(cde.diagnostics.pit(model)))
+    report = cde.select(model)[1]
+    assert cde.plot.search(report).lines[0].get_ydata().min() == report.loss
+    plt.close("all")
+
+
+def test_bands_are_drawn_and_printed():
+    model, x, y = cde.double_kernel(FRAME, Y), {PRICE: 0, "job": [ODD, "b"]}, [-1, 0, 1]
+    band = cde.certainty_band(KEY, model, x, y)
+    ax = cde.plot.band(model, band, x, y)
+    assert_allclose([line.get_ydata() for line in ax.lines], band.estimate)
+    assert f">{ODD}<" in drawn(ax)
+    with pytest.raises(ValueError, match="shape"):
+        cde.plot.band(model, band, x, y[:2])
+    open_ended = band._replace(upper=band.upper.at[0, 0].set(jnp.inf))
+    assert repr(open_ended).startswith("Band of shape (2, 3)") and "at 1 point" in repr(open_ended)
+    assert np.isfinite(cde.plot.band(model, open_ended, x, y).get_ylim()).all()
+    assert repr(cde.select(model)[1]).startswith("Report: converged in")
+    plt.close("all")
