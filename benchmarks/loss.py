@@ -33,6 +33,7 @@ def plain_jax(log_h, data):
     return jax.lax.map(one, (data, index), batch_size=1024 if GPU else 64).mean() + log_h[-1]
 
 
+@np.errstate(all="ignore")
 def keops(log_h, data):
     """One pass by hand, with no guard against underflow."""
     from pykeops.numpy import LazyTensor

@@ -1,66 +1,176 @@
-"""Every query on every estimator, first call and warm, for 10 values of x.
+"""Every function on every estimator, through arrays, frames and jit, first call and warm.
 
-python benchmarks/sweep.py [n ...]
+python benchmarks/sweep.py [--rows N ...] [--estimators NAME ...] [--functions NAME ...] [--no-jit]
 """
 
-import sys
+import argparse
+import functools
+import tempfile
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import header, race, row, wavy
+import pandas as pd
+from common import header, row, seconds
 
 import jaxcde as cde
+from jaxcde import diagnostics
 
-KEY = jax.random.key(0)
+KEY, GRID = jax.random.key(0), np.linspace(0, 9, 100)
 ESTIMATORS = [
-    "double_kernel",
-    "quantile_copula",
-    "local_polynomial",
-    "ensemble",
-    "local_parametric",
+    *("double_kernel", "quantile_copula", "local_polynomial", "local_parametric", "ensemble"),
+    *("adaptive_kernel", "trend_kernel", "full_bandwidth", "kernel_density", "kernel_regression"),
 ]
-QUERIES = {
-    "pdf": cde.pdf,
-    "pdf, 100 y each": lambda m, x, y: cde.pdf(m, x, np.linspace(-3, 3, 100), grid=True),
-    "log_pdf": cde.log_pdf,
-    "cdf": cde.cdf,
-    "quantile": lambda m, x, y: cde.quantile(m, x, 0.9),
-    "mean": lambda m, x, y: cde.mean(m, x),
-    "variance": lambda m, x, y: cde.variance(m, x),
-    "expect": lambda m, x, y: cde.expect(m, x, jnp.cos),
-    "sample": lambda m, x, y: cde.sample(KEY, m, x),
-    "modes": lambda m, x, y: cde.modes(m, x),
-    "hdr": lambda m, x, y: cde.hdr(m, x, 0.9),
-    "effective_size": lambda m, x, y: cde.effective_size(m, x),
+
+
+def given(function, *more, **options):
+    """A density's queries take no covariates."""
+    return lambda m, x, y: function(m, *[x] * m.conditional, *more, **options)
+
+
+def paired(function):
+    return lambda m, x, y: function(m, *[x] * m.conditional, y)
+
+
+def banded(function):
+    return lambda m, x, y: function(KEY, m, *[x] * m.conditional, *[GRID] * (not m.regression))
+
+
+def round_trip(model, x, y):
+    with tempfile.TemporaryDirectory() as folder:
+        cde.save(Path(folder) / "model", model)
+        return cde.load(Path(folder) / "model")
+
+
+def first_mean(model):
+    return cde.mean(model, *[1.0] * model.conditional)
+
+
+FUNCTIONS = {
+    "constructor": None,
+    "fit": None,
+    "loo_loss": lambda m, x, y: jax.value_and_grad(cde.loo_loss)(m.params, m),
+    "pdf": paired(cde.pdf),
+    "pdf, 100 y each": given(cde.pdf, GRID, grid=True),
+    "log_pdf": paired(cde.log_pdf),
+    "cdf": paired(cde.cdf),
+    "quantile": given(cde.quantile, 0.9),
+    "mean": given(cde.mean),
+    "variance": given(cde.variance),
+    "slope": lambda m, x, y: cde.slope(m, x),
+    "expect": given(cde.expect, jnp.cos),
+    "sample": given(functools.partial(cde.sample, KEY)),
+    "modes": given(cde.modes),
+    "hdr": given(cde.hdr, 0.9),
+    "moment_density": lambda m, x, y: cde.moment_density(m, x),
+    "effective_size": lambda m, x, y: cde.effective_size(m, x if m.conditional else y),
+    "copula_density": lambda m, x, y: cde.copula_density(m, 0.5, GRID / 9),
+    "bootstrap, 10 draws": lambda m, x, y: cde.bootstrap(KEY, m, first_mean, 10),
+    "certainty_band": banded(cde.certainty_band),
+    "confidence_band": banded(cde.confidence_band),
+    "independence_test": lambda m, x, y: cde.independence_test(KEY, m),
+    "crps": paired(diagnostics.crps),
+    "pit": paired(diagnostics.pit),
+    "conformal_set": lambda m, x, y: diagnostics.conformal_set(
+        m, *((x, y, x) if m.conditional else (y,))
+    ),
+    "save and load": round_trip,
 }
 
 
-def cell(function, rounds=1):
-    (first,), (warm,) = race(function, rounds=rounds)
-    return (
-        f"{first:.1f} s, {warm * 1e3:,.0f} ms"
-        if warm > 0.01
-        else f"{first:.1f} s, {warm * 1e3:.1f} ms"
+def skewed(n, seed):
+    """Not the model that the other benchmarks use: x is exponential, and y a gamma variable."""
+    rng = np.random.default_rng(seed)
+    x = rng.exponential(size=n)
+    return x, rng.gamma(2 + np.sqrt(x), 0.5 + 0.2 * np.cos(x))
+
+
+def frames(x, y):
+    return pd.DataFrame({"x": x}), pd.Series(y, name="y")
+
+
+def hopeless(function, name, n):
+    """Cells that would take many minutes on a CPU."""
+    lattice = name in ("double_kernel", "quantile_copula", "kernel_density")
+    if name == "local_parametric":
+        return n > 10_000 or (n > 100 and function in ("fit", "loo_loss", "bootstrap, 10 draws"))
+    return n > 10_000 and function == "loo_loss" and not lattice
+
+
+def calls(function, name, data, model):
+    """The function of x and y, the same for `jit`, and its x and y."""
+
+    def build(x, y):
+        return cde.kernel_density(y) if name == "kernel_density" else getattr(cde, name)(x, y)
+
+    def fit(x, y):
+        return cde.fit(y) if name == "kernel_density" else cde.fit(x, y, getattr(cde, name))
+
+    if function == "constructor":
+        return build, jax.jit(build), data
+    if function == "fit":
+        return fit, jax.jit(lambda x, y: cde.select(build(x, y))), data
+    ask = FUNCTIONS[function]
+    jitted = None if ask is round_trip else functools.partial(jax.jit(ask), model)
+    return functools.partial(ask, model), jitted, skewed(10, 1)
+
+
+def timed(function, arguments, repeats=2):
+    """The first and the warm time. A call of over a minute is not repeated."""
+    first = seconds(lambda: function(*arguments))
+    if first > 60:
+        return first, np.nan
+    return first, min(seconds(lambda: function(*arguments)) for _ in range(repeats))
+
+
+def measure(function, name, data, model, jit):
+    plain, jitted, arguments = calls(function, name, data, model)
+    repeats = 1 if len(data[0]) > 100 else 3
+    first, warm = timed(plain, arguments, repeats)
+    framed = timed(plain, frames(*arguments), repeats)[1] if warm < 2 else np.nan
+    traced = (
+        timed(jitted, jax.device_put(arguments), repeats) if jit and jitted and warm < 2 else ()
     )
+    return first, warm, framed, *(traced or (np.nan, np.nan))
 
 
-for n in map(int, sys.argv[1:] or [1000, 100_000]):
-    x, y = wavy(n, seed=2)
-    # A value of local_parametric takes a fit over all rows, so it gets few points and small n.
-    names = ESTIMATORS if n <= 2000 else ESTIMATORS[:-1]
-    header(f"n = {n:,}: first call, warm", *(f"`{name}`" for name in names))
-    row("constructor", *(cell(lambda e=e, x=x, y=y: getattr(cde, e)(x, y)) for e in names))
-    models = [getattr(cde, name)(x, y) for name in names]
-    points = [wavy(10, seed=3)] * 4 + [wavy(2, seed=3)]
-    for name, query in QUERIES.items():
-        jax.clear_caches()
-        row(name, *(cell(lambda q=query, m=m, p=p: q(m, *p)) for m, p in zip(models, points)))
+def short(value):
+    return "–" if np.isnan(value) else f"{value:,.0f}" if value >= 10 else f"{value:.1f}"
 
-header("1,000 queries, n = 10,000", "cdf, ms", "quantile", "hdr")
-at, responses = wavy(1000, seed=3)
-for name in ESTIMATORS[:3]:
-    model = getattr(cde, name)(*wavy(10_000, seed=2))
-    calls = (lambda q=QUERIES[q], m=model: q(m, at, responses) for q in ("cdf", "quantile", "hdr"))
-    _, (base, *others) = race(*calls, rounds=3)
-    row(f"`{name}`", base * 1e3, *(f"{time / base:.1f}x" for time in others))
+
+def main(rows, estimators, functions, no_jit):
+    for n in rows:
+        data, others = skewed(n, 0), []
+        models = {name: calls("constructor", name, data, None)[0](*data) for name in estimators}
+        header(f"n = {n:,}: first call in s, warm in ms", *(f"`{name}`" for name in estimators))
+        for function in functions:
+            cells, times = [], []
+            for name, model in models.items():
+                jax.clear_caches()
+                try:
+                    if hopeless(function, name, n):
+                        cells.append("not run")
+                        continue
+                    times.append(measure(function, name, data, model, not no_jit))
+                    cells.append(f"{short(times[-1][0])}, {short(times[-1][1] * 1e3)}")
+                except ValueError:  # The estimator has no such answer.
+                    cells.append("")
+            row(function, *cells)
+            others += times
+        first, warm, framed, jit_first, jit_warm = np.transpose(others)
+        header("Against arrays", "median", "95th percentile")
+        for name, values in (
+            ("frames, added warm ms", (framed - warm) * 1e3),
+            ("`jit`, ratio of first calls", jit_first / first),
+            ("`jit`, ratio of warm calls", jit_warm / warm),
+        ):
+            row(name, *np.nanquantile(values, [0.5, 0.95]))
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--rows", nargs="+", type=int, default=[100, 10_000, 1_000_000])
+parser.add_argument("--estimators", nargs="+", default=ESTIMATORS, choices=ESTIMATORS)
+parser.add_argument("--functions", nargs="+", default=list(FUNCTIONS), choices=list(FUNCTIONS))
+parser.add_argument("--no-jit", action="store_true")
+main(**vars(parser.parse_args()))

@@ -11,6 +11,7 @@ from scipy import special, stats
 import jaxcde as cde
 from jaxcde.engine import lattice, nearby
 from jaxcde.engine.gauss import normal_table
+from jaxcde.laws import mixture
 from jaxcde.smoothing import tracks
 
 N = 2000
@@ -129,6 +130,18 @@ def test_queries(name):
     for response in ("plain", "heavy tails", "far clusters"):
         for found, expected in zip(*map(ask, both(MODELS[name], RESPONSES[response]))):
             assert_allclose(found, expected, 1e-3, 1e-3)
+
+
+def test_tables_of_a_large_sample_are_binned(monkeypatch):
+    def ask(y):
+        model = cde.local_polynomial(np.tile(X, 33), np.tile(y, 33), bandwidths={"y": 0.3})
+        return cde.quantile(model, [0.0, 1.0], [0.1, 0.5])
+
+    responses = RESPONSES["plain"], RESPONSES["an outlier"], RESPONSES["heavy tails"]
+    found = [ask(y) for y in responses]
+    monkeypatch.setattr(mixture, "NODES", 10**6)
+    jax.clear_caches()
+    assert_allclose(found, [ask(y) for y in responses], atol=1e-4)
 
 
 def test_derivatives_in_the_data_and_the_queries():

@@ -78,7 +78,7 @@ def _evaluate(model: Model, x: Points | None, y: Points, grid: bool, question: s
     paired = not grid and m == k > 1
     # On a grid, exact densities are mostly a matrix product, which is quick.
     work = m if paired else min(m * k, m + k + m * k / 64) if question == "pdf" else m * k
-    if question != "cdf" and m * k and model.on_lattice(work * n / 4):
+    if question != "cdf" and m * k and model.on_lattice(work * n):
         out = _from_lattice(model, x, y, paired, question == "pdf")
         if paired:
             return out

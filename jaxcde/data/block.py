@@ -58,8 +58,9 @@ class Block(Pytree):
         # The origin comes off on the host if it can, while the data is still in float64.
         some, rows = _frozen(matrix), finite.all(1) & (True if traced(live) else live)
         if not traced(matrix) and len(matrix) > statistics.LARGE:
-            chosen = np.flatnonzero(rows)
-            some, rows = (part[chosen[:: len(chosen) // 4096 + 1]] for part in (some, rows))
+            some = some if rows.all() else some[rows]
+            some = some[:: len(some) // 4096 + 1]
+            rows = np.ones(len(some), bool)
         origin = statistics.per_column(statistics.fences, some, rows)[1]
         xp = namespace(origin)
         origin = xp.where(free & xp.isfinite(origin), origin, 0).astype(real())
@@ -162,7 +163,8 @@ def _centre(matrix: Any, origin: Any, finite: Any) -> Any:
         return namespace(matrix).where(finite, matrix - origin, 0)
     # Many rows are worth working on in their final precision, and on an accelerator.
     with np.errstate(over="ignore"):  # A row without weight may hold anything.
-        centred = np.subtract(matrix, origin, out=np.zeros_like(matrix, real()), where=finite)
+        centred = np.subtract(matrix, origin, out=np.empty_like(matrix, real()))
+    centred[~finite] = 0
     far = jax.default_backend() != "cpu" and len(matrix) > 16 * statistics.LARGE
     return jax.device_put(centred) if far else centred
 

@@ -47,4 +47,4 @@ def conformal_set(
 
 def _likelier(model: Model, law: Law, point: Array) -> Array:
     """The mass of the values that are likelier than this one."""
-    return law.tabulate(law.height, lambda table: table.mass_above(point[0]))
+    return law.tabulate("height", lambda table: table.mass_above(point[0]))

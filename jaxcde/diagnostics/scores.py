@@ -97,7 +97,7 @@ def _crps(model: Model, law: Law, point: Array) -> Array:
         masses /= masses.sum()
         return 2 * (masses * steps * ((steps > 0) - jnp.cumsum(masses) + masses / 2)).sum()
 
-    return law.tabulate(law.height, use)
+    return law.tabulate("height", use)
 
 
 def _squared_error(model: Model, law: Law, point: Array) -> Array:

@@ -85,6 +85,11 @@ class Ruler:
         return masses.sum(1)[1 * on], (nearest - CELLS // 2) / FINE
 
 
+def strays(off: Array, room: int) -> tuple[Array, Array, Array]:
+    """`room` positions of rows that are `off` a lattice, which are real, and whether all fit."""
+    return jnp.nonzero(off, size=room)[0], jnp.arange(room) < off.sum(), off.sum() <= room
+
+
 def spread(stencils: Sequence[Stencil], weights: Array, shape: tuple[int, ...]) -> Array:
     """Weights on the nodes that stand in for the rows' under any smooth function."""
     axes = tuple(range(len(shape)))

@@ -24,7 +24,7 @@ from jaxcde.laws.base import Law
 from jaxcde.laws.domains import Domain, domain_of
 from jaxcde.laws.margins import Margin, Warped, cumulative, smooth_cdf, transform
 from jaxcde.laws.mixture import Mixture
-from jaxcde.smoothing.binned import Binned
+from jaxcde.smoothing.binned import NodeWeights
 from jaxcde.smoothing.conditional import Conditional, Floors, Formula
 from jaxcde.smoothing.options import (
     Options,
@@ -210,7 +210,7 @@ class QuantileCopula(Separable):
         domains, shares, fits = [self._domain(0, margin)], self.sample.shares, jnp.ones((), bool)
         if margin:
             nothing = Window([], jnp.zeros(0), self.sample.x.values[:, :0])
-            binned = Binned(nothing, margin.window, self.sample.row_weights)
+            binned = NodeWeights(nothing, margin.window, self.sample.row_weights)
             (_, shares), fits = binned(jnp.zeros(0))
             margin = dataclasses.replace(margin, window=binned.window)
 

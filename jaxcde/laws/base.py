@@ -41,16 +41,25 @@ class Law:
     def over(self, function: Callable[[Array], Array], points: Array) -> Array:
         return map_tiles(jax.vmap(function), points, self.chunk)
 
-    def tabulate(self, function: Callable[[Array], Array], use: Callable[[Table], Any]) -> Any:
+    def coarse(self) -> "Law":
+        """The same law to a small share of its peak, if that is cheaper at many points."""
+        return self
+
+    def tabulate(self, curve: str, use: Callable[[Table], Any]) -> Any:
+        """`use` a table of the "density" or of the "height"."""
         if self.domain is None:
             raise ValueError("This model can answer that for one response only. Fit each column.")
-        return self.domain.tabulate(lambda t: self.over(function, t[:, None]), use)
+        return self.domain.tabulate(self.along(curve), use)
+
+    def along(self, curve: str) -> Callable[[Array], Array]:
+        law = self.coarse()
+        return lambda points: law.over(getattr(law, curve), points[:, None])
 
     def cdf(self, points: Array) -> Array:
-        return self.tabulate(self.density, lambda table: table.integral(points))
+        return self.tabulate("density", lambda table: table.integral(points))
 
     def quantile(self, levels: Array) -> Array:
-        return self.tabulate(self.height, lambda table: table.quantile(levels))
+        return self.tabulate("height", lambda table: table.quantile(levels))
 
     def guess(self, levels: Array) -> Array:
         """Rough quantiles, from which to search for exact ones."""
@@ -78,17 +87,17 @@ class Law:
             points, masses = table.quadrature()
             return weighted_sum(masses, map_items(psi, points[:, None])) / masses.sum()
 
-        return self.tabulate(self.density, use)
+        return self.tabulate("density", use)
 
     def modes(self, max_count: int) -> tuple[Array, Array]:
-        return self.tabulate(self.height, lambda table: table.modes(max_count))
+        return self.tabulate("height", lambda table: table.modes(max_count))
 
     def regions(self, levels: Array, max_count: int) -> tuple[Array, Array]:
         def use(table: Table) -> tuple[Array, Array]:
             return jax.lax.map(lambda level: table.region(level, max_count), levels)
 
-        return self.tabulate(self.height, use)
+        return self.tabulate("height", use)
 
     def roughness(self) -> Array:
         """The integral of the squared density."""
-        return self.tabulate(lambda point: self.density(point) ** 2, lambda table: table.total())
+        return self.tabulate("density", lambda table: (table.values * table.quadrature()[1]).sum())

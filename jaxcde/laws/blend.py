@@ -20,6 +20,9 @@ class Blend(Law):
     def domain(self) -> Domain | None:  # type: ignore[override]
         return union([law.domain for law in self.laws])
 
+    def coarse(self) -> Law:
+        return Blend([law.coarse() for law in self.laws], self.shares, self.smooth)
+
     def _average(self, ask: Callable[[Law], Any]) -> Array:
         return weighted_sum(self.shares, jnp.stack([ask(law) for law in self.laws]))
 

@@ -1,5 +1,6 @@
 """Laws that mend another: its negative parts, its mass, or its lack of data."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -33,12 +34,14 @@ class Positive(Law):
         part = self.law.log_density(point)
         return part if self.envelope is None else with_tail(part, self.envelope.log_density(point))
 
+    def coarse(self) -> "Positive":
+        return Positive(self.law.coarse(), self.envelope and self.envelope.coarse())
+
     def rough_mass(self) -> Array:
         """The mass from a small table, whose error the envelope's known mass of 1 cancels."""
         assert self.domain is not None and self.envelope is not None
         own, known = (
-            self.domain.table(lambda t, law=law: law.over(law.density, t[:, None]), 129).total()  # type: ignore[misc]
-            for law in (self, self.envelope)
+            self.domain.table(law.along("density"), 129).total() for law in (self, self.envelope)
         )
         return (own + 1e-6) / (known + 1e-6)
 
@@ -48,7 +51,13 @@ class Normalised(Law):
 
     def __init__(self, law: Positive) -> None:
         self.law, self.domain, self.chunk = law, law.domain, law.chunk
-        self.mass = law.tabulate(law.density, lambda table: table.total())
+        self.mass = law.tabulate("density", lambda table: table.total())
+
+    def coarse(self) -> Law:
+        out = copy.copy(self)
+        out.law = self.law.coarse()
+        out.chunk = out.law.chunk
+        return out
 
     def height(self, point: Array) -> Array:
         return self.law.density(point)
@@ -60,7 +69,7 @@ class Normalised(Law):
         return self.law.log_density(point) - jnp.log(self.mass)
 
     def cdf(self, points: Array) -> Array:
-        return self.tabulate(self.height, lambda table: table.integral(points) / table.total())
+        return self.tabulate("height", lambda table: table.integral(points) / table.total())
 
     def expect(self, psi: Callable[[Array], Array], polynomial: bool = False) -> Array:
         return self.law.expect(psi)
@@ -72,6 +81,9 @@ class Clipped(Law):
     def __init__(self, law: Law, marginal: Law, swap: Array, share: Any) -> None:
         self.law, self.marginal, self.swap, self.share = law, marginal, swap, share
         self.domain, self.chunk = law.domain, law.chunk
+
+    def coarse(self) -> Law:
+        return Clipped(self.law.coarse(), self.marginal.coarse(), self.swap, self.share)
 
     def _either(self, ask: Callable[[Law], Array]) -> Array:
         return jnp.where(self.swap, ask(self.marginal), ask(self.law))

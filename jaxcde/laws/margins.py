@@ -1,5 +1,6 @@
 """Distribution functions of one column, and the law of a response that is smoothed through them."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -122,6 +123,15 @@ class Warped(Law):
             for k, margin in enumerate(margins)
             if margin is not None
         }
+
+    def coarse(self) -> Law:
+        out = copy.copy(self)
+        out.inner, out.factors = (
+            self.inner.coarse(),
+            {k: f.coarse() for k, f in self.factors.items()},
+        )
+        out.chunk = out.inner.chunk
+        return out
 
     def density(self, point: Array) -> Array:
         value = self.inner.density(transform(self.margins, point))

@@ -1,5 +1,6 @@
 """Weights over the data rows, then a kernel in y: the form of nearly every estimator."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcde.engine.lattice import Ruler, spread, strays
 from jaxcde.engine.roots import invert
 from jaxcde.engine.term import Term, multiply
-from jaxcde.engine.tiles import map_items, map_tiles, tile_size
+from jaxcde.engine.tiles import batch_max, map_items, map_tiles, tile_size
 from jaxcde.kernels.beta import Beta
 from jaxcde.kernels.product import Window
 from jaxcde.laws.base import Law, weighted_sum
@@ -18,6 +20,7 @@ from jaxcde.laws.domains import Arc, Domain, domain_of
 from jaxcde.laws.table import Table
 
 MAX_EXPECT_COLUMNS = 6
+NODES = 4096
 
 
 class Mixture(Law):
@@ -36,6 +39,11 @@ class Mixture(Law):
         total = self.weights.times(self.window.near(point)).sum()
         return total.times(self.window.norm(point)).log()
 
+    def coarse(self) -> "Mixture":
+        kernel, *others = self.window.kernels
+        large = len(self.shares) >= 16 * NODES and kernel.gridded and not kernel.levels
+        return Binned(self) if large and not others else self
+
     def _below(self, point: Array) -> Array:
         (kernel,), (param,) = self.window.kernels, self.window.params
         return kernel.cdf(point, self.window.data[:, 0], kernel.bandwidth(param))
@@ -43,7 +51,7 @@ class Mixture(Law):
     def _by_angle(self, use: Callable[[Table], Any]) -> Any:
         (kernel,), (param,) = self.window.kernels, self.window.params
         assert isinstance(kernel, Beta)
-        return Arc(kernel, param).tabulate(lambda t: self.over(self.density, t[:, None]), use)
+        return Arc(kernel, param).tabulate(self.along("density"), use)
 
     def cdf(self, points: Array) -> Array:
         kernel = self.window.kernels[0]
@@ -120,3 +128,24 @@ class Mixture(Law):
         # Only the shape within a kernel comes from the rule. Its mass is known exactly.
         shares = multiply(self.shares, window.mass())
         return weighted_sum(shares / jnp.where(masses > 0, masses, 1), sums) / shares.sum()
+
+
+class Binned(Mixture):
+    """A mixture of one column whose density comes from a lattice, unless too many rows stray."""
+
+    def __init__(self, exact: Mixture) -> None:
+        super().__init__(exact.weights, exact.window, exact.domain, exact.signed)
+        (kernel,), (param,), rows = self.window.kernels, self.window.params, self.window.data[:, 0]
+        frame = jax.lax.stop_gradient(kernel.bandwidth(param))
+        ruler = Ruler(places := kernel.row_place(rows, frame), jnp.ones(len(rows)), NODES)
+        stencil = ruler.stencil(places)
+        index, there, fits = strays(~stencil.on, NODES // 2)
+        shares = jnp.append(spread([stencil], self.shares, (NODES,)), self.shares[index] * there)
+        data = jnp.append(kernel.locate(ruler.nodes, frame), rows[index])[:, None]
+        self.few = Mixture(
+            Term(0.0, shares), dataclasses.replace(self.window, data=data), None, True
+        )
+        self.exact, self.fits = exact, ~batch_max(~fits)
+
+    def density(self, point: Array) -> Array:
+        return jax.lax.cond(self.fits, self.few.density, self.exact.density, point)

@@ -89,7 +89,7 @@ def calibration(model: Model, x: Any = None, y: Any = None, *, ax: Axes | None =
     ax.plot(line, line, color="0.5", linewidth=1)
     ax.step(np.r_[0, values[order], 1], np.r_[0, shares[order].cumsum(), 1], where="post")
     ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="predicted level")
-    ax.set_ylabel(f"share of {response(model).name} under that quantile", **TEXT)
+    ax.set_ylabel(f"share of {response(model).name} below", **TEXT)
     return ax
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcde.engine.lattice import strays
 from jaxcde.engine.term import Term
 from jaxcde.kernels.product import Window
 from jaxcde.laws.base import weighted_sum
@@ -13,7 +14,7 @@ from jaxcde.smoothing.tracks import TOLERANCE, Track, binned, error_bound, nodes
 MOST_NODES = 2048  # In y. Each query sums over them all.
 
 
-class Binned:
+class NodeWeights:
     """`window` holds the nodes of one response, then the few rows that they do not serve."""
 
     def __init__(self, x: Window, y: Window, weights: Array) -> None:
@@ -25,13 +26,12 @@ class Binned:
         self.table = smoothed(self.tracks, grid)
         self.bound = error_bound(self.tracks, grid.sum(-1), axes)
 
-        astray, room = ~response.rows.on & (weights != 0), len(response.nodes) // 2
-        (strays,) = jnp.nonzero(astray, size=room)
-        self.complete = (astray.sum() <= room) & (weights >= 0).all()
-        self.strays = dataclasses.replace(x, data=x.data[strays])
-        self.stray_weights = weights[strays] * (jnp.arange(room) < astray.sum())
+        index, there, fits = strays(~response.rows.on & (weights != 0), len(response.nodes) // 2)
+        self.complete = fits & (weights >= 0).all()
+        self.strays = dataclasses.replace(x, data=x.data[index])
+        self.stray_weights = weights[index] * there
         nodes = response.kernel.locate(response.nodes, response.frame)
-        self.window = dataclasses.replace(y, data=jnp.vstack([nodes[:, None], y.data[strays]]))
+        self.window = dataclasses.replace(y, data=jnp.vstack([nodes[:, None], y.data[index]]))
 
     def __call__(self, x: Array) -> tuple[Term, Array]:
         """The weights on `window`, and whether they can be trusted."""

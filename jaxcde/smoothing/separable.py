@@ -18,7 +18,7 @@ from jaxcde.kernels.product import NARROW, Window
 from jaxcde.laws.base import Law
 from jaxcde.laws.mixture import Mixture
 from jaxcde.smoothing import clipping, tracks
-from jaxcde.smoothing.binned import Binned
+from jaxcde.smoothing.binned import NodeWeights
 from jaxcde.smoothing.conditional import Conditional, Floors
 from jaxcde.smoothing.left_out import own_weight, problem_for, remaining
 
@@ -85,7 +85,7 @@ class Separable(Conditional):
 
     def binned_laws(self) -> Callable[[Array], tuple[Law, Array]]:
         x, y = (factor.window for factor in self.factors({}, None)[:2])
-        binned = Binned(x, y, self.sample.row_weights)
+        binned = NodeWeights(x, y, self.sample.row_weights)
         mass, domain = binned.window.mass(), self.domain(y)
 
         def law(point: Array) -> tuple[Mixture, Array]:

@@ -57,8 +57,9 @@ def select(
     long = len(model.sample) >= (1000 if batch else 5000) and not traced(model, steps)
     run = in_legs if long else at_once
     # The gradient of a learned model costs many kernels a pair, so it sees fewer rows.
-    thin = model.learned and batch and loss is loo_loss and len(model.sample) > exact_rows()
-    searched = _thinned(model, exact_rows()) if thin else model
+    most = min(exact_rows(), 2**18)
+    thin = model.learned and batch and loss is loo_loss and len(model.sample) > most
+    searched = _thinned(model, most) if thin else model
     params, report = run(Training if batch else FullSearch, method, searched, steps)
     tuned = searched.replace(params=params)
     return (model.replace(params=_grown(tuned, model, fixed)) if thin else tuned), report
