@@ -68,7 +68,8 @@ def fit(
     ]
     if rivals and len(start.sample) >= LARGE and not start.batched:
         # Here narrow kernels have no chance minima, so one search from them finds the best.
-        start, rivals = start if "bandwidths" in options else start.replace(params=rivals[0]), []
+        start = start if options.get("bandwidths") else start.replace(params=rivals[0])
+        rivals = []
     model, report = search(start, max_steps)
     trial_steps = min(max(TRIAL_STEPS, int(TRIAL_PAIRS / len(start.sample) ** 2)), max_steps or 200)
     for params in rivals:

@@ -13,7 +13,7 @@ WHOLE = PartitionSpec()
 
 def home(*trees: Any) -> NamedSharding | None:
     """Whole copies on the mesh of the first concrete array that has one."""
-    for leaf in jax.tree.leaves(trees, is_leaf=lambda node: isinstance(node, list)):
+    for leaf in jax.tree.leaves(trees, is_leaf=lambda node: isinstance(node, list | dict)):
         concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
         if concrete and isinstance(leaf.sharding, NamedSharding):
             mesh = leaf.sharding.mesh

@@ -22,10 +22,10 @@ def exact_rows() -> int:
     return 2**15 if jax.default_backend() == "cpu" else 2**20
 
 
-def lattice_pays(rows: int, pairs: float, axes: int) -> bool:
-    """Whether a lattice of so many smooth axes beats an exact sum over so many pairs."""
+def lattice_pays(rows: int, pairs: float, axes: int, nodes: int) -> bool:
+    """Whether a lattice of so many smooth axes and nodes beats an exact sum over so many pairs."""
     least = FEWEST_ROWS * (1 if jax.default_backend() == "cpu" else 8) * (4 if axes > 2 else 1)
-    return rows >= least and pairs >= least**2
+    return rows >= least and pairs >= max(least**2, 128 * nodes)
 
 
 def mosaic_obstacle(problem: Problem) -> str | None:

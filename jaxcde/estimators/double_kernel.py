@@ -9,7 +9,8 @@ from jaxcde.kernels.product import Window
 from jaxcde.laws.mixture import Mixture
 from jaxcde.smoothing.conditional import Floors, Formula
 from jaxcde.smoothing.options import Options, assemble, check_names, read_sample, read_settings
-from jaxcde.smoothing.separable import Factor, Separable
+from jaxcde.smoothing.ratios import Factor
+from jaxcde.smoothing.separable import Separable
 
 
 class DoubleKernel(Separable):

@@ -34,7 +34,8 @@ from jaxcde.smoothing.options import (
     read_sample,
     read_settings,
 )
-from jaxcde.smoothing.separable import Factor, Separable
+from jaxcde.smoothing.ratios import Factor
+from jaxcde.smoothing.separable import Separable
 from jaxcde.smoothing.smoother import Axis
 
 BOUNDARIES = (None, "none", "reflection", "normal_scores", "local_polynomial")

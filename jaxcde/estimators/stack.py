@@ -104,7 +104,8 @@ class Stack(Model):
     @prompt_jit()
     def relevance(self) -> Array:
         """For each covariate, the nats that left-out rows lose if it is shuffled among them."""
-        sample, laws = self.sample, self.laws(True)
+        model = self.moved_to(self.sample.thinned(4096)) if len(self.sample) > 4096 else self
+        sample, laws = model.sample, model.laws(True)
         places = (jnp.linspace(0, 1, 127) * (sample.live.sum() - 1)).astype(int)
         rows = sample.ranking()[places]
         x, donors = sample.x.values, rows[jnp.arange(127) * 49 % 127]

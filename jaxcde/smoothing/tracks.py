@@ -69,10 +69,9 @@ class Track:
 
     def leak(self, points: Array) -> Any:
         """A bound on what the rows off the lattice would add at each point."""
-        return 0.0 if self.kernel.levels else self._leaks()[self._cells(points)]
-
-    def _cells(self, points: Array) -> Array:
-        return cells_of(self.kernel.place(points, self.frame))[0]
+        if self.kernel.levels:
+            return 0.0
+        return self._leaks()[cells_of(self.kernel.place(points, self.frame))[0]]
 
     def _leaks(self) -> Array:
         middles, held = (jnp.arange(CELLS) + (0.5 - CELLS // 2)) / FINE, self.ruler.mass > 0
@@ -80,9 +79,8 @@ class Track:
         far = middles + jnp.array([[-1], [1]]) * ((BLOCK - len(OFFSETS)) / FINE)
         low, high = middles[held.argmax()], middles[-1 - held[::-1].argmax()]
         cut = jnp.where((low <= far) & (far <= high), self.between(middles, far, self.frame), 0)
-        leaks = self._missed(middles, self.ruler.on, self.frame) + self.ruler.mass.sum() * cut.sum(
-            0
-        )
+        leaks = self._missed(middles, self.ruler.on, self.frame)
+        leaks += self.ruler.mass.sum() * cut.sum(0)
         return lax.reduce_window(leaks, 0.0, lax.max, (3,), (1,), "SAME")  # Over the whole cell.
 
     def _missed(self, places: Array, on: Array, h: Array) -> Array:

@@ -1,0 +1,114 @@
+"""The sums behind a ratio of product kernels, as a problem for the engine or from a lattice."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcde.data.sample import Sample
+from jaxcde.engine import nearby
+from jaxcde.engine.problem import Problem, Shortlist, Terms
+from jaxcde.engine.term import Term
+from jaxcde.kernels.product import Window
+from jaxcde.smoothing import tracks
+from jaxcde.smoothing.left_out import own_weight, problem_for, remaining
+
+
+class Factor(NamedTuple):
+    """A window, and the points at which it is summed."""
+
+    window: Window
+    points: Array
+    floors: Array | None = None  # The smallest parameters at which each point is scored.
+    normalised: bool = False  # Whether the sum is divided by the rows' masses.
+
+    @property
+    def scored(self) -> Window:
+        return self.window.widened(self.floors)
+
+
+class Sums:
+    """The denominator if it `divides`, the numerator, then the margins.
+
+    Unless `robust` is None, the points are the rows, and each is left out of its own sums.
+    """
+
+    def __init__(
+        self, sample: Sample, factors: list[Factor], divides: bool, robust: bool | None, engine: str
+    ) -> None:
+        self.sample, self.factors, self.divides, self.robust = sample, factors, divides, robust
+        windows = [factor.scored for factor in factors]
+        masses = [f.window.mass() if f.normalised else 1.0 for f in factors[1:]]
+        self.mass = masses[0] if divides and not isinstance(masses[0], float) else None
+
+        def pair(query: Any, row: Any) -> list[Terms]:
+            near, *others = (w.pair(q, r) for w, q, r in zip(windows, query, row[0]))
+            near = windows[0].weight(near)
+            below = near if row[1] is None else near.times(Term(0.0, row[1]))
+            return [Terms(s, [f]) for s, f in self._grouped(below, near.times(others[0]), others)]
+
+        queries = [window.query(factor.points) for window, factor in zip(windows, factors)]
+        rows = [window.rows() for window in windows], self.mass
+        self.problem = problem_for(sample, robust, engine, windows, pair, queries, rows)
+        # What turns the numerator and each margin into a density, the denominator aside.
+        norms = [window.norm(factor.points) for window, factor in zip(windows, factors)]
+        self.scales = [norms[1] if divides else norms[1].times(norms[0]), *norms[2:]]
+        for k in range(divides, len(masses)):
+            self.scales[k] = self.scales[k].over(remaining(sample, robust, engine, masses[k]))
+
+    def _grouped(self, below: Any, above: Any, responses: list[Any]) -> list[Any]:
+        return [below] * self.divides + [above, *responses[1:]]
+
+    def on_lattice(self, slack: float) -> tuple[Problem, list[tuple[Term, Array]]]:
+        """Each sum from the lattice and where that is good, with the problem for the others.
+
+        An error of `slack` in a density is good too.
+        """
+        sample, problem, weights = self.sample, self.problem, self.sample.row_weights
+        joint = [kernel for factor in self.factors[:2] for kernel in factor.window.kernels]
+        x, *others = (
+            _readings(factor, weights, joint if k < 2 else factor.window.kernels)
+            for k, factor in enumerate(self.factors)
+        )
+        below = weights if self.mass is None else weights * self.mass
+        groups = self._grouped((x, below), (x + others[0], weights), [(r, weights) for r in others])
+        values, errors = map(list, zip(*(tracks.lattice_sums(*group) for group in groups)))
+        if self.robust is not None:  # A row's score against itself is 0.
+            itself = problem.pair(problem.queries, problem.rows)
+            weight = own_weight(sample, self.robust)
+            values = [v - weight * f for v, (_, (f,)) in zip(values, itself)]
+        good = [error < tracks.TOLERANCE * value for value, error in zip(values, errors)]
+        for k, scale in enumerate(self.scales if slack else (), self.divides):
+            unit = jnp.where(good[0], values[0], 0) if self.divides and k == 1 else 1.0
+            good[k] |= errors[k] * scale.value() < slack * unit
+        # A sum of size 1 keeps the derivative of its logarithm in range.
+        sizes = [lax.stop_gradient(jnp.maximum(value, 1e-30)) for value in values]
+        guesses = [Term(jnp.log(s), jnp.maximum(v, 0) / s) for v, s in zip(values, sizes)]
+        return problem.replace(shortlist=self._shortlist(good)), list(zip(guesses, good))
+
+    def _shortlist(self, good: list[Array]) -> Shortlist:
+        tiles, windows = self.sample.tiles, [factor.scored for factor in self.factors]
+        if tiles is None:
+            tiles = nearby.tiling(self.factors[1].window.data)
+
+        def ceilings(probes: Any, boxes: Any) -> list[Array]:
+            near, *others = (w.ceiling(p, q, b) for w, (p, q), b in zip(windows, probes, boxes))
+            return self._grouped(near, near + others[0], others)
+
+        probes = [(f.points, query) for f, query in zip(self.factors, self.problem.queries)]
+        boxes = [nearby.boxes(window.data, tiles) for window in windows]
+        return lax.stop_gradient(Shortlist([~g for g in good], tiles, probes, boxes, ceilings))
+
+
+def _readings(factor: Factor, weights: Array, together: Any) -> list[tracks.Reading]:
+    size, floors = tracks.nodes_for(together, len(weights)), factor.floors
+    return [
+        tracks.Reading(
+            factor.window.column(k),
+            weights,
+            size,
+            factor.points[:, k],
+            None if floors is None else floors[:, k],
+        )
+        for k in range(len(factor.window.kernels))
+    ]
