@@ -1,6 +1,6 @@
 """Millions of rows, beside pyvinecopulib and KDEpy, with ranks and transfers included.
 
-python benchmarks/scale.py [copula] [grid] [growth] [accuracy] [batches] [default] [queries]
+python benchmarks/scale.py [copula] [grid] [growth] [three] [accuracy] [batches] [default] [queries]
 """
 
 import functools
@@ -70,16 +70,24 @@ def growth():
         "",
         "ratio",
     )
-    for name, d in (("double_kernel", 1), ("quantile_copula", 1), ("double_kernel", 2)):
+    for name in ("double_kernel", "quantile_copula"):
         times, sizes = [], []
         for n in (10**5, 10**6):
-            model = cde.fit(*wavy(n, d), getattr(cde, name))
+            model = cde.fit(*wavy(n), getattr(cde, name))
             program = LOSS.lower(model.params, model).compile()
             times.append(
                 race(functools.partial(program, model.params, model), rounds=3)[1][0] * 1e3
             )
             sizes.append(program.memory_analysis().temp_size_in_bytes / 2**20)
-        row(f"`{name}`, {d} covariate(s)", *times, times[1] / times[0], *sizes, sizes[1] / sizes[0])
+        row(f"`{name}`", *times, times[1] / times[0], *sizes, sizes[1] / sizes[0])
+
+
+def three():
+    header("Two covariates, `double_kernel`", "first `fit`, s", "loss and gradient, warm s")
+    found = []
+    took = seconds(lambda: found.append(cde.fit(*wavy(10**6, 2), cde.double_kernel)))
+    loss = functools.partial(LOSS, found[0].params, found[0])
+    row("n = 1,000,000", took, race(loss, rounds=1)[1][0])
 
 
 def accuracy():
@@ -150,7 +158,7 @@ def queries():
         row(f"`{name}`", *race(*(functools.partial(f, model, *a) for f, *a in asks), rounds=1)[1])
 
 
-STUDIES = ["copula", "grid", "growth", "accuracy", "batches", "default", "queries"]
+STUDIES = ["copula", "grid", "growth", "three", "accuracy", "batches", "default", "queries"]
 for study in sys.argv[1:] or STUDIES:
     globals()[study]()
     jax.clear_caches()

@@ -82,8 +82,13 @@ def test_a_plain_density_is_covered_at_its_bound():
 @pytest.mark.parametrize("estimator", [cde.quantile_copula, cde.local_polynomial, cde.ensemble])
 def test_other_estimators_take_a_tuned_pilot(estimator):
     model = estimator(X, Y)
-    band = cde.confidence_band(KEY, model, XS, YS)
-    assert_allclose(band.estimate, cde.pdf(model, XS, YS, grid=True))
+
+    @jax.jit(compiler_options={"xla_gpu_exclude_nondeterministic_ops": True})
+    def both(model):
+        return cde.confidence_band(KEY, model, XS, YS), cde.pdf(model, XS, YS, grid=True)
+
+    band, density = both(model)
+    assert_allclose(band.estimate, density)
     assert holds(band, band.estimate)
     assert holds(band, TRUTH.pdf(XS[:, None], YS))
     assert np.median(width(band)) < 1

@@ -24,7 +24,7 @@ def exact_rows() -> int:
 
 def lattice_pays(rows: int, pairs: float, axes: int, nodes: int) -> bool:
     """Whether a lattice of so many smooth axes and nodes beats an exact sum over so many pairs."""
-    least = FEWEST_ROWS * (1 if jax.default_backend() == "cpu" else 8) * (4 if axes > 2 else 1)
+    least = FEWEST_ROWS * (1 if jax.default_backend() == "cpu" else 8) * (8 if axes > 2 else 1)
     return rows >= least and pairs >= max(least**2, 128 * nodes)
 
 

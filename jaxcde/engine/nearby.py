@@ -1,7 +1,7 @@
 """Sums for a few queries, each over only the tiles of rows that can matter to it.
 
 A query takes the tile with the highest ceiling, then the next, until all that remain could not
-move any of its sums by `NEGLIGIBLE`.
+move any of its sums by `NEGLIGIBLE`. One that needs many tiles is quicker with a plain sweep.
 """
 
 import math
@@ -18,6 +18,7 @@ from jaxcde.engine.term import FAR, safe_log
 from jaxcde.engine.tiles import length, patch, tile_size
 
 NEGLIGIBLE = 1e-4
+TRIAL = 4  # Tiles, after which a query knows roughly how many more it needs.
 
 
 @compiled_if_traced
@@ -58,7 +59,7 @@ def sums(problem: Problem) -> list[Terms]:
         tiles = *rows, weights.at[short.tiles].get(mode="fill", fill_value=0)
         margin, empty = jnp.log(abs(weights).sum() / NEGLIGIBLE), ~(tiles[2] != 0).any(1)
 
-        def block(item: Any) -> list[Terms]:
+        def block(item: Any) -> tuple[list[Terms], Array]:
             queries, wanted, probes = item
             ceilings = short.ceilings(jax.tree.map(lambda leaf: leaf[:, None], probes), short.boxes)
 
@@ -68,21 +69,32 @@ def sums(problem: Problem) -> list[Terms]:
                     ceiling = jnp.where(seen | ~want[:, None], -jnp.inf, ceiling)
                     held = jnp.where(total == 0, ceiling.max(1), score + safe_log(abs(total)))
                     urge = jnp.maximum(urge, ceiling - jnp.maximum(held, FAR)[:, None])
-                return urge.argmax(1), urge.max(1) > -margin
+                return urge.argmax(1), (urge > -margin).sum(1)
+
+            def going(state: Any) -> Array:
+                *_, needed, visits = state
+                return (needed > 0) & ((visits < TRIAL) | (needed < TRIAL + len(empty) // 12))
 
             def visit(state: Any) -> Any:
-                found, seen, tile, pending = state
+                (found, seen, tile, _, visits), pending = state, going(state)
                 *chosen, weights = jax.tree.map(lambda leaf: leaf[tile], tiles)
                 part = xla.rebased(problem, queries, (*chosen, weights * pending[:, None]))
                 found = [xla.merge(*jax.tree.map(_pair_up, *both)) for both in zip(found, part)]
                 seen |= (tile[:, None] == jnp.arange(len(empty))) & pending[:, None]
-                return found, seen, *choose(found, seen)
+                return found, seen, *choose(found, seen), visits + 1
 
             start = filled(length(probes), FAR, 0.0), jnp.tile(empty, (length(probes), 1))
-            return lax.while_loop(lambda state: state[3].any(), visit, (*start, *choose(*start)))[0]
+            state = lax.while_loop(lambda s: going(s).any(), visit, (*start, *choose(*start), 0))
+            return state[0], state[3] > 0
+
+        def sweep(queries: Any) -> list[Terms]:
+            part = problem.restricted(queries)
+            return xla.repair(part, xla.sweep(part))
 
         items = problem.labelled(), short.wanted, short.probes
-        return patch(block, items, pending, blank, tile_size() // 8 // max(short.tiles.shape))
+        size = tile_size() // 8 // max(short.tiles.shape)
+        found, crowded = patch(block, items, pending, (blank, jnp.zeros_like(pending)), size)
+        return patch(sweep, items[0], crowded, found, tile_size() // 4096)
 
     pending = jnp.stack(short.wanted).any(0)
     return lax.cond(pending.any(), solve, lambda blank: blank, filled(len(pending), 0.0, 1.0))

@@ -1,5 +1,6 @@
 """The sums behind a ratio of product kernels, as a problem for the engine or from a lattice."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -59,17 +60,17 @@ class Sums:
     def _grouped(self, below: Any, above: Any, responses: list[Any]) -> list[Any]:
         return [below] * self.divides + [above, *responses[1:]]
 
-    def on_lattice(self, slack: float) -> tuple[Problem, list[tuple[Term, Array]]]:
+    def on_lattice(
+        self, sizes: list[int], slack: float
+    ) -> tuple[Problem, list[tuple[Term, Array]]]:
         """Each sum from the lattice and where that is good, with the problem for the others.
 
-        An error of `slack` in a density is good too.
+        `sizes` has the nodes for x's and y's columns. An error of `slack` in a density is good too.
         """
         sample, problem, weights = self.sample, self.problem, self.sample.row_weights
-        joint = [kernel for factor in self.factors[:2] for kernel in factor.window.kernels]
-        x, *others = (
-            _readings(factor, weights, joint if k < 2 else factor.window.kernels)
-            for k, factor in enumerate(self.factors)
-        )
+        sizes = sizes + [tracks.nodes_for(f.window.kernels, len(sample)) for f in self.factors[2:]]
+        supply = iter(sizes)
+        x, *others = (_readings(factor, weights, supply) for factor in self.factors)
         below = weights if self.mass is None else weights * self.mass
         groups = self._grouped((x, below), (x + others[0], weights), [(r, weights) for r in others])
         values, errors = map(list, zip(*(tracks.lattice_sums(*group) for group in groups)))
@@ -82,8 +83,8 @@ class Sums:
             unit = jnp.where(good[0], values[0], 0) if self.divides and k == 1 else 1.0
             good[k] |= errors[k] * scale.value() < slack * unit
         # A sum of size 1 keeps the derivative of its logarithm in range.
-        sizes = [lax.stop_gradient(jnp.maximum(value, 1e-30)) for value in values]
-        guesses = [Term(jnp.log(s), jnp.maximum(v, 0) / s) for v, s in zip(values, sizes)]
+        units = [lax.stop_gradient(jnp.maximum(value, 1e-30)) for value in values]
+        guesses = [Term(jnp.log(s), jnp.maximum(v, 0) / s) for v, s in zip(values, units)]
         return problem.replace(shortlist=self._shortlist(good)), list(zip(guesses, good))
 
     def _shortlist(self, good: list[Array]) -> Shortlist:
@@ -100,13 +101,13 @@ class Sums:
         return lax.stop_gradient(Shortlist([~g for g in good], tiles, probes, boxes, ceilings))
 
 
-def _readings(factor: Factor, weights: Array, together: Any) -> list[tracks.Reading]:
-    size, floors = tracks.nodes_for(together, len(weights)), factor.floors
+def _readings(factor: Factor, weights: Array, sizes: Iterator[int]) -> list[tracks.Reading]:
+    floors = factor.floors
     return [
         tracks.Reading(
             factor.window.column(k),
             weights,
-            size,
+            next(sizes),
             factor.points[:, k],
             None if floors is None else floors[:, k],
         )

@@ -5,14 +5,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcde.engine.dispatch import lattice_pays
-from jaxcde.engine.lattice import MAX_AXES
+from jaxcde.engine.lattice import FINE, MAX_AXES
 from jaxcde.engine.problem import Problem
 from jaxcde.engine.sums import staged_sums
 from jaxcde.engine.term import Term
+from jaxcde.engine.tiles import batch_max
 from jaxcde.kernels.product import NARROW
 from jaxcde.laws.base import Law
 from jaxcde.laws.mixture import Mixture
@@ -60,10 +62,19 @@ class Separable(Conditional):
     def formula_left_out(self, robust: bool) -> Array:
         if self.signed and self.proper:
             return super().formula_left_out(robust)
-        return self._ratio(None, robust, self.on_lattice(len(self.sample) ** 2), 0.0).log()
+        if self.on_lattice(len(self.sample) ** 2):
+            return self._on_best_lattice(None, robust, 0.0).log()
+        return self._ratio(None, robust, 0.0, None).log()
 
     def lattice_density(self, x: Array, y: Array, slack: float) -> Term:
-        return self._ratio((x, y), None, True, slack)
+        return self._on_best_lattice((x, y), None, slack)
+
+    def _on_best_lattice(self, points: Any, robust: bool | None, slack: float) -> Term:
+        columns = self._columns()
+        options = tracks.layouts(columns, len(self.sample))
+        params = jnp.concatenate([self.params[key] for key in ("x", "y") if key in self.params])
+        ways = [functools.partial(self._ratio, points, robust, slack, sizes) for sizes in options]
+        return lax.switch(batch_max(tracks.best_layout(columns, params, options)), ways)
 
     def lattice_laws(self, queries: int) -> Callable[[Array], tuple[Law, Array]] | None:
         simple = self.conditional and self.proper and self.sample.y.width == 1
@@ -81,15 +92,27 @@ class Separable(Conditional):
 
         return law
 
-    def _ratio(self, points: Any, robust: bool | None, lattice: bool, slack: float) -> Term:
+    def restarts(self) -> list[Any]:
+        narrow, *others = super().restarts()
+        if self.on_lattice(len(self.sample) ** 2):  # No narrower than it spans 7 deviations.
+            share = 7 * FINE / tracks.nodes_for(self._columns(), len(self.sample))
+            axes = self.axes()
+            floors = {k: jnp.minimum(axes[k].param(share), p) for k, p in self.params.items()}
+            narrow = jax.tree.map(jnp.maximum, narrow, floors)
+        return [narrow, *others]
+
+    def _ratio(
+        self, points: Any, robust: bool | None, slack: float, sizes: list[int] | None
+    ) -> Term:
         """The density at `points`, or at each row without that row, from one pass over the pairs.
 
-        A copula's rows and their masses move with the bandwidths, so those are the engine's knobs.
+        It is exact, or from a lattice of these `sizes`. A copula's rows and their masses move with
+        the bandwidths, so those are the engine's knobs.
         """
         moving = {
             key: len(params)
             for key, params in self.params.items()
-            if len(params) <= NARROW and (lattice or key != "x" or not self.conditional)
+            if len(params) <= NARROW and (sizes or key != "x" or not self.conditional)
         }
 
         def stage(knobs: list[Array], inputs: Any) -> tuple[Problem, Any]:
@@ -98,7 +121,7 @@ class Separable(Conditional):
             model = model.replace(params=model.params | moved)
             factors = model.factors(model.floors(bool(robust)), points)
             sums = Sums(model.sample, factors, model.divides, robust, model.settings.engine)
-            problem, guesses = sums.on_lattice(slack) if lattice else (sums.problem, None)
+            problem, guesses = sums.on_lattice(sizes, slack) if sizes else (sums.problem, None)
             return problem, (sums.scales, guesses)
 
         knobs = [value for key in moving for value in self.params[key]]

@@ -205,11 +205,10 @@ class Smoother(Model):
     def restarts(self) -> list[Any]:
         """Narrow kernels, and categories kept apart: the rule of thumb hides fine structure."""
         axes = self.axes()
-        narrowest = 0.028 * self.on_lattice(len(self.sample) ** 2)  # What a lattice still spans.
         narrow = {
             key: jnp.maximum(
                 p - math.log(8 if key == "x" else 3),
-                axes[key].param(jnp.maximum(axes[key].finest, narrowest)),
+                axes[key].param(axes[key].finest),
             )
             for key, p in self.params.items()
         }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcde.engine.lattice import (
@@ -29,14 +30,34 @@ TOLERANCE = 7e-4  # The largest relative error with which a sum is taken from th
 MAX_HEAPS = 512
 
 
-def nodes_for(kernels: Sequence[Kernel], n: int) -> int:
+def nodes_for(kernels: Sequence[Kernel], n: int, stretch: float = 1.0) -> int:
     """Along each smooth axis. Tuned bandwidths shrink with n, and the nodes keep pace."""
     smooth = max(sum(not kernel.levels for kernel in kernels), 1)
     levels = math.prod(kernel.levels or 1 for kernel in kernels)
-    nodes = {1: 128, 2: 16, 3: 5}[smooth] * n**0.3
+    nodes = {1: 128, 2: 16, 3: 6}[smooth] * n**0.3
     most = min((2**25 / levels) ** (1 / smooth), 4096 if smooth > 1 else 2**17 / levels, 8192)
-    step = BLOCK if min(nodes, most) > 3 * BLOCK else 32
-    return step * math.ceil(min(nodes, most) / step)
+    nodes = stretch * min(nodes, most)
+    step = BLOCK if nodes > 3 * BLOCK else 32
+    return step * max(round(nodes / step), 1)
+
+
+def layouts(kernels: Sequence[Kernel], n: int) -> list[list[int]]:
+    """The nodes on each axis, for each lattice that might serve.
+
+    Three axes cannot all be long, so one that is smoothed widely may give its nodes to the others.
+    """
+    smooth = [k for k, kernel in enumerate(kernels) if not kernel.levels]
+    even, thin, long = (nodes_for(kernels, n, stretch) for stretch in (1, 1 / 4, 2))
+    uneven = [[thin if k == j else long for k in range(len(kernels))] for j in smooth]
+    return [[even] * len(kernels), *uneven * (len(smooth) == 3)]
+
+
+def best_layout(kernels: Sequence[Kernel], params: Array, options: list[list[int]]) -> Array:
+    """The one whose most cramped axis spans the most of its data."""
+    smooth = np.flatnonzero([not kernel.levels for kernel in kernels])
+    widths = jnp.exp(params) / jnp.array([kernel.unit for kernel in kernels])
+    # Rows off the lattice spoil the sums for about five widths inside each of its ends.
+    return ((np.array(options) - 10 * FINE).clip(1) * widths)[:, smooth].min(1).argmax()
 
 
 class Track:
