@@ -66,9 +66,9 @@ def _sweep(problem: Problem) -> list[Terms]:
         large = min(length(problem.queries), length(problem.rows)) >= STREAM_SIZE
         on_cpu = jax.default_backend() == "cpu"
         sums = (xla.stream if narrow and large and on_cpu else xla.sweep)(problem)
-    elif problem.engine == "mosaic":
+    elif not on_hopper():  # It was named, to be lowered or interpreted.
         sums = _mosaic_sweep(problem)
-    else:  # The caller may have put this computation on the CPU.
+    else:  # This computation may yet run on the CPU.
         sums = lax.platform_dependent(problem, cuda=_mosaic_sweep, default=xla.sweep)
     return xla.repair(problem, sums)
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcde.engine.dispatch import lattice_pays
+from jaxcde.engine.dispatch import exact_rows, lattice_pays
 from jaxcde.engine.lattice import FINE, MAX_AXES
 from jaxcde.engine.problem import Problem
 from jaxcde.engine.sums import staged_sums
@@ -59,6 +59,13 @@ class Separable(Conditional):
         nodes = math.prod(kernel.levels or tracks.nodes_for(columns, n) for kernel in columns)
         return lattice_pays(n, work, sum(not kernel.levels for kernel in columns), nodes)
 
+    @property
+    def batched(self) -> bool:
+        # A search in three axes passes through bandwidths that no shape of lattice spans.
+        three = sum(not kernel.levels for kernel in self._columns()) > 2
+        large = self.settings.engine == "auto" and len(self.sample) > exact_rows()
+        return large and (three or not self.on_lattice(len(self.sample) ** 2))
+
     def formula_left_out(self, robust: bool) -> Array:
         if self.signed and self.proper:
             return super().formula_left_out(robust)
@@ -94,7 +101,8 @@ class Separable(Conditional):
 
     def restarts(self) -> list[Any]:
         narrow, *others = super().restarts()
-        if self.on_lattice(len(self.sample) ** 2):  # No narrower than it spans 7 deviations.
+        if self.on_lattice(len(self.sample) ** 2) and not self.batched:
+            # At this width, the lattice spans 7 standard deviations.
             share = 7 * FINE / tracks.nodes_for(self._columns(), len(self.sample))
             axes = self.axes()
             floors = {k: jnp.minimum(axes[k].param(share), p) for k, p in self.params.items()}

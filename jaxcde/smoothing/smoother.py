@@ -102,9 +102,7 @@ class Smoother(Model):
 
     @property
     def batched(self) -> bool:
-        n = len(self.sample)
-        slow = self.settings.engine == "auto" and n > exact_rows() and not self.on_lattice(n * n)
-        return self.learned or slow
+        return self.learned or (self.settings.engine == "auto" and len(self.sample) > exact_rows())
 
     def rule(self, dimensions: int | None = None) -> Any:
         """The normal reference rule for so many smooth columns, by default all of the sample's."""
