@@ -165,7 +165,8 @@ def main(rows, estimators, functions, no_jit):
             ("`jit`, ratio of first calls", jit_first / first),
             ("`jit`, ratio of warm calls", jit_warm / warm),
         ):
-            row(name, *np.nanquantile(values, [0.5, 0.95]))
+            if np.isfinite(values).any():
+                row(name, *np.nanquantile(values, [0.5, 0.95]))
 
 
 parser = argparse.ArgumentParser(description=__doc__)

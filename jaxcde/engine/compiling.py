@@ -29,7 +29,7 @@ def prompt_jit(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any
             if jax.default_backend() == "cpu":
                 return hasty(*arguments)
             placed = any(getattr(leaf, "committed", False) for leaf in leaves)
-            if placed or "cpu" not in (jax.config.jax_platforms or "cpu"):
+            if placed or "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
                 return usual(*arguments)
             with jax.default_device("cpu"):  # A GPU's compiler takes five times as long.
                 out = jax.device_get(hasty(*arguments))
