@@ -92,6 +92,15 @@ def test_every_search_lowers_for_tpu(name):
     assert lowers_for_tpu(lambda x, y: cde.select(BUILDERS[name](x, y))[0].params, X, Y)
 
 
+def test_a_tiny_call_beside_an_accelerator_gives_ordinary_arrays(monkeypatch):
+    model = cde.double_kernel(X, Y)
+    expected = cde.hdr(model, X, 0.5)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    found = cde.hdr(model, X, 0.5)
+    assert found.intervals.devices() == {jax.devices()[0]} and not found.intervals.committed
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
+
+
 def test_a_long_search_shows_progress_and_can_be_interrupted(monkeypatch, capsys):
     model, leg = cde.double_kernel(*ref.data(5000)), running._leg
     before = jax.device_get(model.params)

@@ -20,7 +20,7 @@ def first_few(flags: Array, size: int) -> tuple[Array, Array]:
 
 def _to_the_last(index: Array, flags: Array) -> Array:
     """So that the last of too few intervals spans the rest."""
-    return index.at[-1].set(len(flags) - 1 - flags[::-1].argmax())
+    return index.at[-1].set((len(flags) - 1 - flags[::-1].argmax()).astype(index.dtype))
 
 
 class Table:
