@@ -83,11 +83,10 @@ def growth():
 
 
 def three():
-    header("Two covariates, `double_kernel`", "first `fit`, s", "loss and gradient, warm s")
-    found = []
-    took = seconds(lambda: found.append(cde.fit(*wavy(10**6, 2), cde.double_kernel)))
-    loss = functools.partial(LOSS, found[0].params, found[0])
-    row("n = 1,000,000", took, race(loss, rounds=1)[1][0])
+    header("Bandwidths of x₁, x₂ and y, n = 200,000", "loss and gradient, warm s")
+    for *x, y in ((0.2, 0.2, 0.2), (0.12, 0.12, 0.12), (0.06, 0.25, 0.09), (0.05, 100, 0.085)):
+        model = cde.double_kernel(*wavy(200_000, 2), bandwidths={"x": x, "y": y})
+        row([*x, y], race(functools.partial(LOSS, model.params, model), rounds=1)[1][0])
 
 
 def accuracy():

@@ -1,5 +1,6 @@
 import functools
 
+import jax
 import numpy as np
 import optax
 import pytest
@@ -8,6 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import jaxcde as cde
+from jaxcde.smoothing import smoother
+from jaxcde.tune import selection
 
 X, Y = ref.data(200)
 PLAIN = functools.partial(cde.loo_loss, robust=False)
@@ -72,3 +75,17 @@ def test_local_parametric_tunes():
     model, report = cde.select(start, max_steps=8)
     assert report.loss < cde.select(start, max_steps=1)[1].loss
     assert np.isfinite(list(model.bandwidths.values())).all()
+
+
+@pytest.mark.parametrize("estimator", [cde.local_polynomial, cde.adaptive_kernel])
+def test_the_shortcuts_of_a_large_search_cost_little(estimator, monkeypatch):
+    truth = cde.simulate.heteroscedastic()
+    rows, held = (truth.sample(jax.random.key(k), 900) for k in range(2))
+    full = cde.select(estimator(*rows, engine="xla"))[0]
+    for module in (smoother, selection):
+        monkeypatch.setattr(module, "exact_rows", lambda: 300)
+    model = estimator(*rows)
+    assert model.batched
+    quick = cde.select(model)[0]
+    assert len(quick.sample) == 900
+    assert cde.log_pdf(quick, *held).mean() > cde.log_pdf(full, *held).mean() - 0.03

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxcde.ask.density import log_pdf
 from jaxcde.ask.points import blank, check_model, one_column, read_levels
+from jaxcde.data.block import LARGE
 from jaxcde.diagnostics.rows import judged, mean, observed, shares_of
 from jaxcde.engine.compiling import prompt_jit
 from jaxcde.laws.base import Law
@@ -97,7 +98,7 @@ def _crps(model: Model, law: Law, point: Array) -> Array:
         masses /= masses.sum()
         return 2 * (masses * steps * ((steps > 0) - jnp.cumsum(masses) + masses / 2)).sum()
 
-    return law.tabulate("height", use)
+    return jnp.where(abs(point[0]) < LARGE, law.tabulate("height", use), jnp.inf)
 
 
 def _squared_error(model: Model, law: Law, point: Array) -> Array:

@@ -78,7 +78,7 @@ class Scale:
         if self.column.levels:
             return [str(level) for level in self.values(places)]
         digits = next(
-            (k for k in range(3, 16) if len({f"{p:.{k}g}" for p in places}) == len(set(places))), 16
+            (k for k in range(5, 16) if len({f"{p:.{k}g}" for p in places}) == len(set(places))), 16
         )
         return [f"{float(f'{place:.{digits}g}'):,.15g}" for place in places]
 

@@ -1,8 +1,10 @@
 """From an estimator's published formula to a proper, clipped law and its leave-one-out score."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,7 +13,7 @@ from jaxcde.engine.tiles import map_items
 from jaxcde.kernels import HigherOrder
 from jaxcde.kernels.product import Window
 from jaxcde.laws.base import Law
-from jaxcde.laws.corrections import Clipped, Normalised, Positive
+from jaxcde.laws.corrections import TAIL, Clipped, Normalised, Positive
 from jaxcde.laws.domains import Domain, domain_of
 from jaxcde.laws.mixture import Mixture
 from jaxcde.smoothing import clipping
@@ -91,14 +93,24 @@ class Conditional(Smoother):
 
     def formula_left_out(self, robust: bool) -> Array:
         """Each row's log-density without it, before any numerical normaliser or clipping."""
+        return self._formula_at(jnp.arange(len(self.sample)), robust)
+
+    def _formula_at(self, rows: Array, robust: bool) -> Array:
         positive, sample = self._positive(), self.sample
 
         def score(item: Any) -> Array:
             row, x, y, floors = item
             return positive(x, sample.without(row, robust), floors).log_density(y)
 
-        rows = jnp.arange(len(sample)), sample.x.values, sample.y.values, self.floors(robust)
-        return self.each(score, rows)
+        columns = sample.x.values, sample.y.values, self.floors(robust)
+        return self.each(score, (rows, *jax.tree.map(lambda leaf: leaf[rows], columns)))
+
+    def lessons(self, rows: Array) -> tuple[Array, Array]:
+        if not (self.batched and self.signed and self.proper) or clipping.applies(self):
+            return super().lessons(rows)
+        # In so large a sample the formula's mass is 1, and a table for each row would take hours.
+        scores = self._formula_at(rows, True) - math.log1p(TAIL)
+        return scores, scores
 
     def _log_mass_left_out(self, robust: bool) -> Array:
         """The numerical normaliser of each left-out law.
