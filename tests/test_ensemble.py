@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import learned
 import numpy as np
 import pytest
 import reference as ref
@@ -97,6 +98,16 @@ def test_full_bandwidth_matches_its_formula(x64):
     assert_allclose(
         cde.pdf(model, x[:5] + 0.1, y[:5]), np.average(ref.gram(y[:5], y, 0.4), 1, weights)
     )
+
+
+@pytest.mark.parametrize("name", ["full_bandwidth", "adaptive_kernel", "trend_kernel"])
+def test_a_learned_estimator_matches_its_formula_away_from_its_start(name, x64):
+    (x, y), weights = ref.data(50, 2), np.random.default_rng(1).uniform(0.5, 2, 50)
+    model = shaken(getattr(cde, name)(x, y, weights=weights))
+    formula = learned.full_bandwidth if name == "full_bandwidth" else learned.adaptive_kernel
+    at = x[:9] + 0.3, y[:9] - 0.2
+    expected = formula(x, y, *at, jax.device_get(model.bandwidths), weights)
+    assert_allclose(cde.pdf(model, *at), expected, rtol=1e-7)
 
 
 def test_a_stack_weighs_its_members_by_likelihood():

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import pinned
 import pytest
 import reference as ref
 from numpy.testing import assert_allclose, assert_array_equal
@@ -72,6 +73,13 @@ def test_files_of_version_1_open(name):
     """Never write these files again: they stand for the ones that users hold."""
     expected = json.loads((SAVED / "answers.json").read_text())[name]
     assert_allclose(answer(name, cde.load(SAVED / f"{name}.v1.cde")), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", pinned.TUNED)
+def test_tuned_files_of_version_1_give_their_answers(name):
+    expected = json.loads((SAVED / "tuned.json").read_text())[name]
+    for question, found in pinned.answers(name, cde.load(SAVED / f"tuned_{name}.v1.cde")).items():
+        assert_allclose(found, expected[question], 5e-4, 2e-4, err_msg=question)
 
 
 def test_a_file_opens_in_the_other_precision(path):
