@@ -4,39 +4,50 @@ import importlib
 from types import ModuleType
 
 from jaxcde import asymptotics, diagnostics, kernels, rules, simulate
-from jaxcde.ask.density import cdf, log_pdf, pdf
-from jaxcde.ask.moments import effective_size, expect, mean, moment_density, slope, variance
-from jaxcde.ask.shape import Modes, Regions, hdr, modes, quantile, sample
 from jaxcde.data.columns import periodic
+from jaxcde.distributions.density import Density
+from jaxcde.distributions.distribution import Distribution, Modes, Regions
+from jaxcde.distributions.knots import Interval
+from jaxcde.engine.pytree import static
 from jaxcde.estimators.adaptive import adaptive_kernel
-from jaxcde.estimators.copula_density import copula_density
+from jaxcde.estimators.base import Estimator
 from jaxcde.estimators.density import kernel_density
 from jaxcde.estimators.double_kernel import double_kernel
 from jaxcde.estimators.ensemble import ensemble
 from jaxcde.estimators.full_bandwidth import full_bandwidth
 from jaxcde.estimators.local_parametric import local_parametric
 from jaxcde.estimators.local_polynomial import local_polynomial
+from jaxcde.estimators.options import Options
 from jaxcde.estimators.quantile_copula import quantile_copula
 from jaxcde.estimators.regression import kernel_regression
 from jaxcde.estimators.stack import stack
 from jaxcde.estimators.trend import trend_kernel
 from jaxcde.files.archive import load, save
 from jaxcde.fitting import fit
-from jaxcde.infer.bootstrap import bootstrap
-from jaxcde.infer.certainty import certainty_band
-from jaxcde.infer.confidence import confidence_band
-from jaxcde.infer.curves import Band
-from jaxcde.infer.hypotheses import Verdict, covariate_test, group_test, independence_test
+from jaxcde.inference.bootstrap import bootstrap
+from jaxcde.inference.certainty import certainty_band
+from jaxcde.inference.confidence import confidence_band
+from jaxcde.inference.curves import Band
+from jaxcde.inference.hypotheses import Verdict, covariate_test, group_test, independence_test
 from jaxcde.kernels import Kernel
 from jaxcde.model import Model
-from jaxcde.smoothing.options import Options
-from jaxcde.tune.losses import loo_loss
-from jaxcde.tune.search import Report
-from jaxcde.tune.selection import select
+from jaxcde.queries.copula import copula_density
+from jaxcde.queries.density import cdf, log_pdf, pdf
+from jaxcde.queries.exact import left_out, predict
+from jaxcde.queries.moments import effective_size, expect, mean, moment_density, slope, variance
+from jaxcde.queries.quantiles import hdr, modes, quantile, sample
+from jaxcde.selection.losses import Loss, loo_loss
+from jaxcde.selection.search import Report
+from jaxcde.selection.select import select
 
 __all__ = [
     "Band",
+    "Density",
+    "Distribution",
+    "Estimator",
+    "Interval",
     "Kernel",
+    "Loss",
     "Model",
     "Modes",
     "Options",
@@ -64,6 +75,7 @@ __all__ = [
     "kernel_density",
     "kernel_regression",
     "kernels",
+    "left_out",
     "load",
     "local_parametric",
     "local_polynomial",
@@ -74,6 +86,7 @@ __all__ = [
     "moment_density",
     "pdf",
     "periodic",
+    "predict",
     "quantile",
     "quantile_copula",
     "rules",
@@ -83,6 +96,7 @@ __all__ = [
     "simulate",
     "slope",
     "stack",
+    "static",
     "trend_kernel",
     "variance",
 ]

@@ -14,33 +14,36 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
-from jaxcde.ask.density import pdf
-from jaxcde.ask.points import check_model, each_x, read_levels
+from jaxcde.data.arguments import read_levels
 from jaxcde.data.block import Points
+from jaxcde.engine.linear import weighted_sum
+from jaxcde.engine.programs import program
 from jaxcde.engine.roots import invert
 from jaxcde.engine.tiles import map_items
+from jaxcde.estimators.base import Estimator
 from jaxcde.estimators.local_parametric import LocalParametric
 from jaxcde.estimators.quantile_copula import QuantileCopula
-from jaxcde.infer.curves import Band
-from jaxcde.kernels import Symmetric
+from jaxcde.estimators.smoother import Smoother
+from jaxcde.inference.curves import Band
+from jaxcde.kernels import Kernel
 from jaxcde.kernels.base import legendre
-from jaxcde.laws.base import weighted_sum
-from jaxcde.smoothing.conditional import Conditional
-from jaxcde.smoothing.smoother import Smoother
+from jaxcde.model import DensityModel, check_model, cost, runnable
+from jaxcde.queries.density import pdf
+from jaxcde.queries.moments import smoothed_block
 
 __all__ = ["bias", "normal_interval", "sup_error", "variance"]
 
 
-def bias(model: Conditional, x: Any, y: Any, truth: Any) -> Array:
+def bias(model: Estimator, x: Any, y: Any, truth: Any) -> Array:
     """The leading term of the estimate's bias at the model's bandwidths.
 
     For the quantile-copula estimator it is g(y) (m₂ a² c_uu + m₂ b² c_vv)/2. The competitors have
     the derivatives of f(y|x) in place of the copula's.
     """
-    return _bias(model, *_pairs(x, y), truth)
+    return _bias(runnable(model), *_pairs(x, y), truth)
 
 
-def variance(model: Conditional, x: Any, y: Any, truth: Any = None) -> Array:
+def variance(model: Estimator, x: Any, y: Any, truth: Any = None) -> Array:
     """The leading term of the estimate's variance, at the model's own estimates unless `truth`.
 
     It is g(y) f(y|x) R/(n a b) for the quantile-copula estimator, with R the integral of the
@@ -55,7 +58,7 @@ def variance(model: Conditional, x: Any, y: Any, truth: Any = None) -> Array:
     return jnp.maximum(density, 0) * factor * across * along / (model.sample.size * h["x"] * h["y"])
 
 
-def normal_interval(model: Conditional, x: Any, y: Any, level: Any = 0.95) -> Band:
+def normal_interval(model: Estimator, x: Any, y: Any, level: Any = 0.95) -> Band:
     """Pointwise intervals from the normal limit, cut at zero.
 
     They are for the estimator's own mean. At the best bandwidths its bias is as large as their
@@ -76,29 +79,32 @@ def sup_error(model: Smoother, x: Any, of: str | None = None) -> Array:
     slowly, so `certainty_band` is the better guide in practice.
     """
     plain = isinstance(check_model(model), Smoother) and not getattr(model, "degree", 0)
-    choices = ("mean", "moment_density") if model.regression else ("pdf",)
-    if not plain or (model.conditional and not model.regression):
+    regression = not isinstance(model, DensityModel)
+    choices = ("mean", "moment_density") if regression else ("pdf",)
+    if not plain or (model.sample.x.width and not regression):
         raise ValueError("model must be a kernel_density, or a kernel_regression of degree 0.")
     if (of := of or choices[0]) not in choices:
         raise ValueError(f"of={of!r} does not suit this model. Pass one of {choices}.")
-    block = model.sample.x if model.conditional else model.sample.y
+    block = smoothed_block(model)
     if not all(column.continuous for column in block.columns):
         raise ValueError("model must have continuous covariates only.")
-    return _sup_error(model, block.points(x, "x"), of)
+    return _sup_error(runnable(model), block.points(x, "x").as_rows(), of)
 
 
-@jax.jit(static_argnums=2)
-def _sup_error(model: Smoother, x: Points, of: str) -> Array:
+@program(2)
+def _sup_error(model: Any, x: Points, of: str) -> Array:
     sample = model.sample
-    block = sample.x if model.conditional else sample.y
+    block = smoothed_block(model)
     z = block.standardise(x)[0]
-    density = map_items(lambda point: model.nearby(point)[0], z) * jnp.exp(-block.log_scale)
+    density = map_items(lambda point: model.nearby(point)[0], z, cost(model)) * jnp.exp(
+        -block.log_scale
+    )
     factor = density
-    if model.regression:
+    if of != "pdf":
         squares = model.replace(
             sample=sample.replace(y=sample.y.replace(values=sample.y.values**2))
         )
-        first, second = (map_items(m.means(), z) for m in (model, squares))
+        first, second = (map_items(m.means(), z, cost(model)) for m in (model, squares))
         spread, density = second * sample.y.scale - first**2, density[:, None]
         factor = (
             spread / density if of == "mean" else density * (spread + sample.y.uncentre(first) ** 2)
@@ -112,20 +118,20 @@ def _sup_error(model: Smoother, x: Points, of: str) -> Array:
 
 def _equivalent(kernel: Any, degree: int) -> tuple[float, float]:
     """The second moment and the roughness of the kernel that a local polynomial amounts to."""
-    if not isinstance(kernel, Symmetric):
+    if not isinstance(kernel, Kernel):
         raise ValueError("These limits do not cover beta kernels. Pass kernel='epanechnikov'.")
     edges = np.linspace(-kernel.reach, kernel.reach, 65)
     z, weights = (part.ravel() for part in legendre(edges[:-1], edges[1:], 8))
-    basis, values = np.vander(z, degree + 1, increasing=True), kernel.exact_shape(z) / kernel.area
+    basis, values = np.vander(z, degree + 1, increasing=True), kernel.shape64(z) / kernel.area
     values = values * (basis @ np.linalg.inv(basis.T * (weights * values) @ basis)[0])
     return float(weights @ (values * z * z)), float(weights @ values**2)
 
 
-def _constants(model: Conditional) -> tuple[tuple[float, float], tuple[float, float]]:
+def _constants(model: Estimator) -> tuple[tuple[float, float], tuple[float, float]]:
     columns = check_model(model).sample.x.columns, model.sample.y.columns
     simple = all(len(side) == 1 and side[0].continuous for side in columns)
     if (
-        not (isinstance(model, Conditional) and simple)
+        not (isinstance(model, Estimator) and simple)
         or getattr(model, "boundary", 0) == "normal_scores"
     ):
         raise ValueError(
@@ -143,27 +149,32 @@ def _pairs(x: Any, y: Any) -> list[Any]:
     return list(xp.broadcast_arrays(xp.asarray(x, float), xp.asarray(y, float)))
 
 
-def _estimates(model: Conditional, x: Any, y: Any) -> tuple[Array, Array]:
+def _estimates(model: Estimator, x: Any, y: Any) -> tuple[Array, Array]:
     """f(y|x), and the variance's other factor: g(y) or 1/f(x)."""
     x, y = _pairs(x, y)
     points = model.sample.x.points(x.ravel(), "x"), model.sample.y.points(y.ravel(), "y")
-    return pdf(model, x.ravel(), y.ravel()).reshape(x.shape), _factor(model, *points).reshape(
-        x.shape
-    )
+    return pdf(model, x.ravel(), y.ravel()).reshape(x.shape), _factor(
+        runnable(model), *points
+    ).reshape(x.shape)
 
 
-@jax.jit
-def _factor(model: Conditional, x: Points, y: Points) -> Array:
+@program()
+def _factor(model: Estimator, x: Points, y: Points) -> Array:
     sample = model.sample
     if not isinstance(model, QuantileCopula):
-        return jnp.exp(sample.x.log_scale) / each_x(model, x, lambda z: model.nearby(z)[0])
-    window, t = model.window("margin"), sample.y.standardise(y)[0]
-    margin = map_items(lambda point: weighted_sum(sample.shares, window.terms(point).value()), t)
+        z = sample.x.standardise(x)[0]
+        return jnp.exp(sample.x.log_scale) / map_items(lambda z: model.nearby(z)[0], z, cost(model))
+    kernel, t = model.kernel("margin"), sample.y.standardise(y)[0]
+    margin = map_items(
+        lambda point: weighted_sum(sample.probabilities, kernel.terms(point).value()),
+        t,
+        len(sample),
+    )
     return margin * jnp.exp(-sample.y.log_scale)
 
 
-@jax.jit
-def _bias(model: Conditional, x: Any, y: Any, truth: Any) -> Array:
+@program()
+def _bias(model: Estimator, x: Any, y: Any, truth: Any) -> Array:
     (across, _), (along, _) = _constants(model)
     h, d = model.bandwidths, jax.grad
 

@@ -1,22 +1,19 @@
 """From data to a tuned model in one call."""
 
+import functools
+import inspect
 import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
-import jax
-import optax
-
-from jaxcde.engine.arrays import traced
-from jaxcde.engine.compiling import prompt_jit
+from jaxcde.engine.arrays import to_device, to_host, traced
 from jaxcde.engine.dispatch import on_hopper
+from jaxcde.engine.shapes import Data, Scalar
 from jaxcde.estimators.density import kernel_density
 from jaxcde.estimators.ensemble import ensemble
-from jaxcde.model import Model
-from jaxcde.tune.full import LARGE
-from jaxcde.tune.losses import loo_loss
-from jaxcde.tune.search import Loss
-from jaxcde.tune.selection import select
+from jaxcde.model import DensityModel, Model, check_model
+from jaxcde.selection.losses import LeaveOneOut, Loss, as_loss, loo_loss
+from jaxcde.selection.select import DEAR_STEPS, FULL_STEPS, held, select
 
 TRIAL_STEPS = 5  # Enough for a second start to show whether it leads somewhere better.
 TRIAL_PAIRS = 2e7  # Small samples have more minima, and can afford more steps.
@@ -24,12 +21,12 @@ CLEAR_WIN = 2.0  # In nats, summed over the rows.
 
 
 def fit(
-    x: Any,
-    y: Any = None,
+    x: Data,
+    y: Data = None,
     estimator: Callable[..., Model] | None = None,
     *,
-    optimizer: optax.GradientTransformation | None = None,
-    loss: Loss = loo_loss,
+    optimizer: Any = None,
+    loss: Loss | Callable[..., Scalar] = loo_loss,
     fixed: Collection[str] = (),
     max_steps: int | None = None,
     batch: int | None = None,
@@ -50,35 +47,46 @@ def fit(
         raise ValueError("estimator must be a constructor, such as jaxcde.double_kernel.")
     if options.get("engine") == "mosaic" and not on_hopper():
         raise ValueError('engine="mosaic" needs a Hopper GPU or newer. Pass engine="auto".')
-    start: Model
-    if y is None and estimator in (None, kernel_density):
-        start = kernel_density(x, **options)
-    else:
-        start = (estimator or ensemble)(x, y, **options)
+    estimator = estimator or (kernel_density if y is None else ensemble)
+    takes_y = (
+        sum(
+            p.kind is p.POSITIONAL_OR_KEYWORD
+            for p in inspect.signature(estimator).parameters.values()
+        )
+        > 1
+    )
+    if y is not None and functools.partial(estimator).func is kernel_density:
+        raise ValueError("kernel_density is the density of x alone. Leave y out.")
+    start = check_model(
+        estimator(x, **options) if y is None and not takes_y else estimator(x, y, **options)
+    )
     if traced(start):
         raise ValueError("fit cannot be traced. Under jit or vmap, use a constructor and select.")
 
     def search(model: Model, steps: int | None) -> Any:
         return select(model, optimizer, loss=loss, fixed=fixed, max_steps=steps, batch=batch)
 
-    free = start.movable([fixed] if isinstance(fixed, str) else fixed)
+    host, n = to_host(start), len(start.sample)
+    space = host.search_space()
     rivals = [
-        jax.tree.map(lambda f, new, old: new if f else old, free, params, start.params)
-        for params in ([] if batch or start.learned else _restarts(start))
+        start.replace(params=to_device(held(host, fixed, params)))
+        for params in ([] if batch else space.restarts)
     ]
-    if rivals and len(start.sample) >= LARGE and not start.batched:
+    if rivals and n > DEAR_STEPS and not space.batched:
         # Here narrow kernels have no chance minima, so one search from them finds the best.
-        start = start if options.get("bandwidths") else start.replace(params=rivals[0])
-        rivals = []
+        start, rivals = start if options.get("bandwidths") else rivals[0], []
     model, report = search(start, max_steps)
-    trial_steps = min(max(TRIAL_STEPS, int(TRIAL_PAIRS / len(start.sample) ** 2)), max_steps or 200)
-    for params in rivals:
-        rival, trial = search(start.replace(params=params), trial_steps)
-        # Narrow kernels have chance minima, so by default a rival must win by a clear margin.
-        margin = CLEAR_WIN / float(start.sample.size) if loss is loo_loss else 0.0
-        least = float(report.loss)
-        if float(trial.loss) < least - margin * (2 * least if start.regression else 1):
-            model, report = min((model, report), search(rival, max_steps), key=lambda r: r[1].loss)
+    trial_steps = min(max(TRIAL_STEPS, int(TRIAL_PAIRS / n**2)), max_steps or FULL_STEPS)
+    # Narrow kernels have chance minima, so by default a rival must win by a clear margin.
+    margin = CLEAR_WIN / float(start.sample.size) if as_loss(loss) == LeaveOneOut() else 0.0
+    for rival in rivals:
+        (rival, trial), least = search(rival, trial_steps), float(report.loss)
+        if float(trial.loss) < least - margin * (
+            1 if isinstance(start, DensityModel) else 2 * least
+        ):
+            model, report = min(
+                (model, report), search(rival, max_steps), key=lambda r: float(r[1].loss)
+            )
     if not report.converged:
         warnings.warn(
             f"The search stopped after {report.steps} steps without converging, at a loss of "
@@ -92,8 +100,3 @@ def fit(
             stacklevel=2,
         )
     return model
-
-
-@prompt_jit()
-def _restarts(model: Model) -> list[Any]:
-    return model.restarts()

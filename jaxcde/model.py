@@ -1,162 +1,64 @@
-"""The protocol that queries, selection and inference rely on. They know no estimator."""
+"""The protocol that selection, queries and inference rely on."""
 
+import functools
 import re
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
-from jaxcde.data.block import TURN
 from jaxcde.data.sample import Sample
-from jaxcde.engine.arrays import traced
-from jaxcde.engine.devices import deal_out
+from jaxcde.distributions.density import Density
+from jaxcde.engine.arrays import to_device, to_host, traced
+from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.pytree import Pytree
+from jaxcde.engine.shapes import Covariates, Params, Responses, Row, Rows, Scalar
 from jaxcde.engine.term import Term
 from jaxcde.engine.tiles import map_items
-from jaxcde.laws.base import Law
+from jaxcde.kernels.product import NARROW
+
+
+class SearchSpace(NamedTuple):
+    """What a search needs to know of a model. Each tree has a leaf for each of `params`."""
+
+    low: Params
+    high: Params
+    collapsed: Params  # Below these, a bandwidth is as small as the arithmetic allows.
+    reference: Params  # The rule of thumb, which says how they move with the number of rows.
+    restarts: list[Params]  # From these, a search may reach a better minimum.
+    surrogate: "Model"  # The model, or one with its parameters whose loss is smooth.
+    batch_surrogate: "Model"  # The same, with the gradient that mini-batches should follow.
+    batched: bool  # Whether mini-batches tune it best, for its many parameters or its many rows.
+    learned: bool  # Whether it has many parameters besides its bandwidths.
 
 
 class Model(Pytree):
-    """A sample and smoothing parameters. Its methods work on standardised points.
+    """A sample and smoothing parameters.
 
     `params` is the unconstrained, unit-free pytree that an optimiser moves, and
     `replace(params=...)` returns the moved model. Its layout is private: read `bandwidths`.
     """
 
     sample: Sample
-    params: Any
-
-    learned = False  # Whether it has many parameters besides its bandwidths.
-
-    @property
-    def batched(self) -> bool:
-        """Whether mini-batches tune it best, for its many parameters or its many rows."""
-        return self.learned
+    params: Params
 
     @property
     def bandwidths(self) -> Any:
         """The bandwidths in the data's units, as the constructor takes them."""
         raise NotImplementedError
 
-    @property
-    def conditional(self) -> bool:
-        """False for a plain density, whose queries take no covariates."""
-        return self.sample.x.width > 0
-
-    @property
-    def regression(self) -> bool:
-        """True for a model of the mean only, which has no `laws`."""
-        return False
-
-    @property
-    def proper(self) -> bool:
-        """Whether the density is sure to be non-negative, with a mass of 1."""
-        return True
-
-    def reweighted(self, multipliers: Array) -> Self:
-        """A bootstrap draw: the same model with its row weights multiplied."""
-        sample = self.sample.reweighted(multipliers)
-        if self.conditional and self.proper and not self.regression:
-            sample = sample.replace(valid=sample.valid & (multipliers >= 0).all())
-        return self.replace(sample=sample)
-
-    def moved_to(self, sample: Sample) -> Self:
-        """The model on more or fewer rows, with its bandwidths moved as the rule of thumb moves."""
+    def left_out(self, rows: Rows | None, robust: bool) -> Float[Array, "batch ..."]:
+        """For these rows or all, the log-density without that row; for a regression, residuals."""
         raise NotImplementedError
 
-    def laws(self, robust: bool = False) -> Callable[..., Law]:
-        """Do the work that all queries share, and return the map from one x to its law.
-
-        With a second argument `row`, that map leaves the row out, and if `robust` its copies too.
-        With a third, `tied`, it resolves y no finer than that row was recorded.
-        """
-        raise NotImplementedError
-
-    def means(self) -> Callable[[Array], Array]:
-        """Likewise, the map from one x to the mean response, less the block's centre."""
-        laws = self.laws()
-        return lambda x: self.mean_of(laws(x))
-
-    def mean_of(self, law: Law) -> Array:
-        block = self.sample.y
-        plain = law.expect(block.offsets, polynomial=True)
-        circular = [column.period is not None for column in block.columns]
-        if not any(circular):
-            return plain
-        angle = jnp.angle(law.expect(lambda z: jnp.exp(2j * jnp.pi / TURN * z)))
-        return jnp.where(jnp.array(circular), angle / (2 * jnp.pi) % 1 * TURN * block.scale, plain)
-
-    def nearby(self, x: Array) -> tuple[Array, Array]:
-        """The density of the covariates at x, and the share of the rows that lie near it."""
-        raise NotImplementedError
-
-    def left_out(self, robust: bool, rows: Array | None = None) -> Array:
-        """Each row's log-density without that row; for a regression, its residuals."""
-        laws, x, y = self.laws(robust), self.sample.x.values, self.scored(robust)
-        rows = jnp.arange(len(x)) if rows is None else rows
-        return self.each(lambda row: laws(x[row], row, robust).log_density(y[row]), rows)
-
-    def each(self, function: Callable[[Any], Any], items: Any) -> Any:
-        """`function` of each item, in tiles, and shared among the model's devices."""
-        return deal_out(lambda part: map_items(function, part), items, self.sample.live)
-
-    def scored(self, robust: bool) -> Array:
-        """The responses at which left-out laws are scored."""
-        return self.sample.y.values
-
-    def lessons(self, rows: Array) -> tuple[Array, Array]:
-        """The robust `left_out`, and the scores that a search on mini-batches should raise."""
-        scores = self.left_out(True, rows)
-        return scores, scores
-
-    def penalty(self) -> Array:
+    def penalty(self) -> Scalar:
         """What the default loss adds to keep the parameters from a degenerate fit."""
         raise NotImplementedError
 
-    def limits(self) -> tuple[Any, Any]:
-        """The smallest and the largest parameters that a search may try."""
-        raise NotImplementedError
-
-    def collapsed(self) -> Array:
-        """Whether a bandwidth has shrunk to the smallest that the arithmetic allows."""
-        raise NotImplementedError
-
-    def movable(self, fixed: Collection[str]) -> Any:
-        """For each leaf of `params`, whether it is free when these bandwidths are held."""
-        raise NotImplementedError
-
-    @property
-    def plain(self) -> bool:
-        """Whether `params` are the widths of a plain kernel estimator, as a band's pilot needs."""
-        return False
-
-    def lattice_obstacle(self) -> str | None:
-        """Why a lattice cannot stand in for the rows, if it cannot."""
-        return "it serves double_kernel, quantile_copula and kernel_density only"
-
-    def on_lattice(self, work: float) -> bool:
-        """Whether one does, for a job of so many exact kernels."""
-        return False
-
-    def lattice_density(self, x: Array, y: Array, slack: float) -> Term:
-        """The density at pairs of points, to a small share of itself or to `slack`."""
-        raise NotImplementedError
-
-    def lattice_laws(self, queries: int) -> Callable[[Array], tuple[Law, Array]] | None:
-        """If so many queries gain by it, the map from one x to a law and whether that is good."""
-        return None
-
-    def stand_in(self) -> Self:
-        """A model with the same parameters whose loss is smooth enough to search on."""
-        return self
-
-    def restarts(self) -> list[Any]:
-        """Other parameters from which a search may reach a better minimum."""
-        return []
-
-    def details(self) -> list[str]:
-        """The lines of the printed summary, after its first."""
+    def search_space(self) -> SearchSpace:
         raise NotImplementedError
 
     @property
@@ -164,13 +66,128 @@ class Model(Pytree):
         return re.sub(r"(?<=.)([A-Z])", r"_\1", type(self).__name__).lower()
 
     def __repr__(self) -> str:
-        sample = self.sample
-        if traced(self) or sample is None or sample.live.ndim > 1:
+        if not printable(self):
             return f"<{self.name}, traced or batched>"
-        given = f" given {brief(sample.x.names('x'))}" if self.conditional else ""
-        responses = brief(sample.y.names("y" if self.conditional else "x"))
-        head = f"{self.name} of {responses}{given}, on {int(sample.live.sum()):,} rows"
-        return "\n  ".join([head, *self.details()])
+        x, y, rows = self.sample.x, self.sample.y, int(to_host(self.sample.live).sum())
+        columns = (
+            f"{brief(y.names('y'))} given {brief(x.names('x'))}" if x.width else brief(y.names("x"))
+        )
+        return f"{self.name} of {columns}, on {rows:,} rows"
+
+
+class Densities(Protocol):
+    def __call__(self, x: Covariates, row: Row | None = None, tied: bool = False) -> Density:
+        """Without `row`, if there is one. If `tied`, y is resolved no finer than it was there."""
+
+
+class Lattice(Protocol):
+    """Stands in for the rows in a large job."""
+
+    def density(self, x: Float[Array, "k d"], y: Responses, slack: float) -> Term:
+        """At pairs of points, to a small share of itself or to `slack`."""
+
+    def densities(self) -> Callable[[Covariates], tuple[Density, Array]] | None:
+        """If it can give one, the map from an x to its density and whether that is good."""
+
+
+class DensityModel(Model):
+    """A model of the whole distribution of y, and not of its mean alone."""
+
+    @property
+    def proper(self) -> bool:
+        """Whether the density is sure to be non-negative, with a mass of 1."""
+        return True
+
+    @property
+    def closed_forms(self) -> set[str]:
+        """Which of "quantile" and "expect" its densities answer faster than a table is made."""
+        return set()
+
+    def densities(self, robust: bool = False) -> Densities:
+        """Do the work that all x share. If `robust`, a row that is left out takes its copies."""
+        raise NotImplementedError
+
+    def lattice(self, pairs: float) -> Lattice | None:
+        """A lattice, if one serves a job of so many exact kernels."""
+        return None
+
+    def prepared(self) -> Self:
+        """A copy that holds whatever is too dear to work out for each query."""
+        return self
+
+    def left_out(self, rows: Rows | None, robust: bool) -> Float[Array, " batch"]:
+        def scorer(model: DensityModel) -> Callable[[Row], Scalar]:
+            at, x, y = model.densities(robust), model.sample.x.values, model.sample.y.values
+            return lambda row: at(x[row], row, robust).log_density(y[row])
+
+        return each_row(self, scorer, rows)
+
+    @functools.cached_property
+    def _runnable(self) -> Self:
+        with jax.core.eval_context():  # Also when a caller's `jit` closes over the model.
+            return self.replace(sample=self.sample.padded).prepared()
+
+
+def runnable(model: Any) -> Any:
+    """What a query's program takes. A model cannot change, so that is worked out only once."""
+    if traced(model):
+        return model
+    return (
+        model._runnable
+        if isinstance(model, DensityModel)
+        else model.replace(sample=model.sample.padded)
+    )
+
+
+def moved_to(model: Any, sample: Sample) -> Any:
+    """The model on more or fewer rows, with its bandwidths moved as the rule of thumb moves."""
+    before, after = (
+        to_host(m).search_space().reference for m in (model, model.replace(sample=sample))
+    )
+    params = jax.tree.map(lambda p, old, new: p + (new - old), to_host(model.params), before, after)
+    return model.replace(sample=sample, params=to_device(params))
+
+
+def cost(model: Model) -> int:
+    """How many numbers one x makes a model hold at a time."""
+    width, degree = model.sample.x.width, getattr(model, "degree", 0)
+    return len(model.sample) * (
+        (width + 1) ** min(degree, 2) if degree else width if width > NARROW else 1
+    )
+
+
+def each_row(model: Any, make: Callable[[Any], Callable[[Row], Any]], rows: Rows | None) -> Any:
+    """`make(model)` applied to these rows or to all, in tiles and over the model's devices."""
+    everyone = rows is None
+
+    def part(model: Model, rows: Rows) -> Any:
+        return map_items(make(model), rows, cost(model), model.sample.count if everyone else None)
+
+    return sharded_map(part, model, jnp.arange(len(model.sample)) if everyone else rows)
+
+
+def check_model(model: Any) -> Model:
+    if not isinstance(model, Model):
+        raise ValueError(
+            f"model is a {type(model).__name__}. Pass what `fit` or a constructor returns; "
+            "`select` returns (model, report)."
+        )
+    if model.sample.live.ndim > 1:
+        raise ValueError("model is a batch of models. Call this under jax.vmap.")
+    return model
+
+
+def check_density(model: Any) -> DensityModel:
+    if not isinstance(check_model(model), DensityModel):
+        raise ValueError(
+            "model is a regression, which has only a mean. For a distribution, fit a conditional "
+            "density such as double_kernel."
+        )
+    return model
+
+
+def printable(model: Model) -> bool:
+    return not traced(model) and model.sample is not None and model.sample.live.ndim == 1
 
 
 def brief(items: Sequence[str], most: int = 8) -> str:

@@ -10,8 +10,9 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints
 
 import jaxcde as cde
-from jaxcde.ask.points import check_model, covariates
 from jaxcde.engine.arrays import traced
+from jaxcde.model import DensityModel, check_model
+from jaxcde.queries.exact import covariates
 
 __all__ = ["ConditionalDensity"]
 
@@ -32,7 +33,9 @@ class ConditionalDensity(Distribution):
 
     def __init__(self, model: cde.Model, x: Any = None, *, validate_args: Any = None) -> None:
         block, width = check_model(model).sample.y, model.sample.x.width
-        if model.regression or not model.proper or not all(c.numeric for c in block.columns):
+        if not (isinstance(model, DensityModel) and model.proper) or not all(
+            c.numeric for c in block.columns
+        ):
             raise ValueError('model must be a density of numbers, with form="proper".')
         shape = None
         if isinstance(x, jax.Array | np.ndarray) and x.ndim > 1 and width in (1, x.shape[-1]):
@@ -40,7 +43,7 @@ class ConditionalDensity(Distribution):
             x = x.reshape(-1, width)
         self.model, self.x, self._support = model, covariates(model, x), _support(block)
         if shape is None:
-            shape = () if self.x is None or self.x.single else (self.x.values.size // width,)
+            shape = self.x.shape
         super().__init__(shape, (block.width,) * (block.width > 1), validate_args=validate_args)
 
     @property
@@ -58,9 +61,9 @@ class ConditionalDensity(Distribution):
 
     def icdf(self, q: Any) -> Array:
         def one(model: cde.Model, x: Any, levels: Array) -> Array:
-            if x is None or x.single:
+            if not x.shape:
                 return cde.quantile(model, x, levels)
-            return jax.vmap(lambda x, q: cde.quantile(model, x, q))(x.replace(single=True), levels)
+            return jax.vmap(lambda x, q: cde.quantile(model, x, q))(x, levels)
 
         return self._paired(one, jnp.asarray(q))
 
@@ -79,7 +82,7 @@ class ConditionalDensity(Distribution):
         shape, x = np.broadcast_shapes(given, self.batch_shape), self.x
         if given != shape or len(shape) != 1:
             value = xp.broadcast_to(value, shape + self.event_shape).reshape(-1, *self.event_shape)
-        if x is not None and not x.single and shape != self.batch_shape:
+        if x.shape and shape != self.batch_shape:
             rows = np.arange(np.prod(self.batch_shape)).reshape(self.batch_shape)
             x = jax.tree.map(lambda leaf: leaf[np.broadcast_to(rows, shape).ravel()], x)
         return ask(self.model, x, value).reshape(shape)

@@ -18,7 +18,8 @@ from jax.scipy.fft import dct
 from jaxcde import kernels
 from jaxcde.data.intake import Side, build_sample
 from jaxcde.data.sample import Sample
-from jaxcde.engine.arrays import to_device
+from jaxcde.engine.arrays import plain, to_device
+from jaxcde.engine.programs import program
 from jaxcde.engine.roots import invert
 
 __all__ = ["improved_sheather_jones", "scott", "silverman"]
@@ -54,14 +55,15 @@ def improved_sheather_jones(
 
 def _apply(rule: Rule, x: Any, weights: Any, kernel: str | kernels.Kernel) -> Array:
     chosen, normal = kernels.get(kernel), kernels.Gaussian()
-    if not isinstance(chosen, kernels.Symmetric) or chosen.signed:
+    if not isinstance(chosen, kernels.Kernel) or chosen.signed:
         raise ValueError("kernel must be symmetric and of order 2, such as 'gaussian'.")
     side = Side(x, "x", "continuous", varied=True)
     sample = to_device(build_sample(None, side, weights, None, None))
+    sample = sample.padded if plain(sample) else sample
     return _each_column(rule, sample, (chosen.roughness / chosen.sd**4 / normal.roughness) ** 0.2)
 
 
-@jax.jit(static_argnums=0)
+@program(0)
 def _each_column(rule: Rule, sample: Sample, ratio: Array) -> Array:
     block, floors = sample.y, sample.y.ties.gap / 2
     found = jax.vmap(rule, (1, 0, None))(jnp.clip(block.values, *block.fences), floors, sample)
@@ -75,8 +77,8 @@ def _scott(column: Array, floor: Array, sample: Sample) -> Array:
 
 def _silverman(column: Array, floor: Array, sample: Sample) -> Array:
     order = jnp.argsort(jnp.where(sample.live, column, jnp.inf))
-    shares, last = sample.shares[order], sample.live.sum() - 1
-    places = jnp.cumsum(shares) - shares / 2 - shares[0] / 2
+    weights, last = sample.probabilities[order], sample.live.sum() - 1
+    places = jnp.cumsum(weights) - weights / 2 - weights[0] / 2
     low, high = jnp.interp(jnp.array([0.25, 0.75]) * places[last], places, column[order])
     share = jnp.where(
         high > low, (high - low) / 1.34 / jnp.sqrt(sample.size / (sample.size - 1)), 1
@@ -88,7 +90,7 @@ def _plug_in(column: Array, floor: Array, sample: Sample) -> Array:
     live = jnp.where(sample.live, column, column[sample.live.argmax()])
     span = 1.5 * jnp.ptp(live)
     bins = ((live - live.min()) / span + 1 / 6) * BINS
-    waves = dct(jnp.bincount(bins.astype(int), sample.shares, length=BINS))[1:]
+    waves = dct(jnp.bincount(bins.astype(int), sample.probabilities, length=BINS))[1:]
     log_frequency = 2 * np.log(np.pi * np.arange(1, BINS))
     log_power, log_n = jnp.log(waves**2 / 2 + 1e-30), jnp.log(sample.size)
 

@@ -24,7 +24,7 @@ __all__ = ["Truth", "bimodal", "frank", "heavy_tailed", "heteroscedastic", "skew
 
 
 class Truth(Pytree):
-    """The law of (X, Y), with X standard normal. Its methods broadcast their arguments."""
+    """The distribution of (X, Y), with X standard normal. Its methods broadcast their arguments."""
 
     def sample(self, key: Array, n: int) -> tuple[Array, Array]:
         """n independent pairs, as x and y."""

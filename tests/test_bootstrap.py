@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxcde as cde
-from jaxcde.engine import tiles
+from jaxcde.inference import bootstrap
 
 X, Y = ref.data(200)
 KEY = jax.random.key(0)
@@ -52,7 +52,7 @@ def test_negative_weights_are_for_raw_forms():
 def test_draws_do_not_depend_on_the_tiles(monkeypatch):
     model = cde.kernel_regression(X, Y)
     expected = cde.bootstrap(KEY, model, lambda m: cde.mean(m, X[:7]), 50)
-    monkeypatch.setattr(tiles, "tile_size", lambda: 5000)
+    monkeypatch.setattr(bootstrap, "DRAWS_AT_ONCE", 3)
     assert_allclose(
         cde.bootstrap(KEY, model, lambda m: cde.mean(m, X[:7]), 50), expected, atol=1e-5
     )

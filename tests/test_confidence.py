@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxcde as cde
 from jaxcde.engine import tiles
-from jaxcde.infer import confidence
+from jaxcde.inference import confidence
 
 KEY = jax.random.key(0)
 TRUTH = cde.simulate.heteroscedastic()

@@ -13,7 +13,7 @@ import pytest
 import reference as ref
 
 import jaxcde as cde
-from jaxcde.tune import running
+from jaxcde.selection import search
 
 KEY = jax.random.key(0)
 X, Y = ref.data(40)
@@ -92,30 +92,21 @@ def test_every_search_lowers_for_tpu(name):
     assert lowers_for_tpu(lambda x, y: cde.select(BUILDERS[name](x, y))[0].params, X, Y)
 
 
-def test_a_tiny_call_beside_an_accelerator_gives_ordinary_arrays(monkeypatch):
-    model = cde.double_kernel(X, Y)
-    expected = cde.hdr(model, X, 0.5)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    found = cde.hdr(model, X, 0.5)
-    assert found.intervals.devices() == {jax.devices()[0]} and not found.intervals.committed
-    np.testing.assert_allclose(found.intervals, expected.intervals, atol=1e-5)  # Other tiles.
-
-
 def test_a_long_search_shows_progress_and_can_be_interrupted(monkeypatch, capsys):
-    model, leg = cde.double_kernel(*ref.data(5000)), running._leg
+    model, leg = cde.double_kernel(*ref.data(5000)), search._leg
     before = jax.device_get(model.params)
     whole = jax.jit(lambda: cde.select(model))()
     assert not capsys.readouterr().err
 
     def interrupted(*arguments):
-        if arguments[-1].steps:
+        if arguments[-1] is not None and arguments[-1].steps:
             raise KeyboardInterrupt
         return leg(*arguments)
 
-    monkeypatch.setattr(running, "PATIENCE", 0)
+    monkeypatch.setattr(search, "PATIENCE", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(running, "_leg", interrupted)
+        patch.setattr(search, "_leg", interrupted)
         cde.select(model)
     assert "Tuning" in capsys.readouterr().err
     assert jax.tree.all(jax.tree.map(np.array_equal, model.params, before))

@@ -13,8 +13,8 @@ from scipy import special, stats
 import jaxcde as cde
 from jaxcde.engine import dispatch, xla
 from jaxcde.engine.gauss import normal_sum
+from jaxcde.engine.one_pass import pair_sums
 from jaxcde.engine.problem import Labels, Problem, Terms
-from jaxcde.engine.sums import pair_sums
 
 needs_mosaic = pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="needs JAX 0.11")
 LOSS = jax.value_and_grad(cde.loo_loss)

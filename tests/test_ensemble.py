@@ -10,6 +10,7 @@ import reference as ref
 from numpy.testing import assert_allclose
 
 import jaxcde as cde
+from jaxcde.inference.bootstrap import reweighted
 
 KEY = jax.random.key(0)
 
@@ -72,7 +73,7 @@ def test_a_left_out_row_does_not_leak(x64):
 
     @jax.jit
     def both(row):
-        without = model.reweighted(1.0 * (np.arange(40) != row))
+        without = reweighted(model, 1.0 * (np.arange(40) != row))
         # The ridge stands against a total weight that is now one row smaller.
         without = without.replace(sample=without.sample.replace(size=without.sample.size - 1))
         return cde.log_pdf(without, x, y)[row], -cde.loo_loss(

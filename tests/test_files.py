@@ -64,8 +64,9 @@ def test_a_model_comes_back_whole(name, tmp_path):
     cde.save(tmp_path / "m", model)
     loaded = cde.load(tmp_path / "m")
     assert same_structure(loaded, model) and os.listdir(tmp_path) == ["m"]
-    for found, expected in zip(*map(jax.tree.leaves, (loaded, model))):
-        assert_array_equal(found, expected, strict=True)
+    assert_array_equal(loaded.sample.y.values, model.sample.y.values, strict=True)
+    jax.tree.map(lambda a, b: assert_allclose(a, b, 1e-6), loaded.bandwidths, model.bandwidths)
+    assert_allclose(answer(name, loaded), answer(name, model), 1e-5)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -114,7 +115,7 @@ def test_damaged_foreign_and_newer_files_are_refused(path):
         np.savez(buffer := io.BytesIO(), **arrays)
         return buffer.getvalue()
 
-    whole, rows = path.read_bytes(), np.asarray(cde.load(path).sample.y.values).tobytes()
+    whole, rows = path.read_bytes(), cde.load(path).sample.y.rows().tobytes()
     for content in (
         *(whole[:size] for size in (0, 3, 100, len(whole) // 2, len(whole) - 1)),
         whole.replace(rows, rows[::-1]),
@@ -126,8 +127,8 @@ def test_damaged_foreign_and_newer_files_are_refused(path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a jaxcde model"):
             cde.load(path)
-    path.write_bytes(archive(header=b'{"format": "jaxcde model", "version": 2}'))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    path.write_bytes(archive(header=b'{"format": "jaxcde model", "version": 3}'))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         cde.load(path)
 
 

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import jaxcde as cde
+from jaxcde.distributions import mixture
 from jaxcde.engine import lattice, nearby
 from jaxcde.engine.gauss import normal_table
-from jaxcde.laws import mixture
-from jaxcde.smoothing import tracks
+from jaxcde.sums import grid
 
 N = 2000
 RNG = np.random.default_rng(0)
@@ -41,7 +41,7 @@ MODELS = {
 @jax.jit
 def scores(model):
     def loss(params):
-        values = model.replace(params=params).left_out(True)
+        values = model.replace(params=params).left_out(None, True)
         return jnp.maximum(values, -20).mean(), values
 
     return jax.grad(loss, has_aux=True)(model.params)
@@ -77,20 +77,20 @@ def test_every_row_of_a_narrow_copula(x64):
 
 
 def test_most_sums_come_from_the_lattice_and_its_bound_holds():
-    x = cde.double_kernel(X, Y, bandwidths={"x": 0.2}).window("x")
-    y = cde.double_kernel(X, np.where(Y < 0, 0, Y), bandwidths={"y": 0.2}).window("y")
+    x = cde.double_kernel(X, Y, bandwidths={"x": 0.2}).kernel("x")
+    y = cde.double_kernel(X, np.where(Y < 0, 0, Y), bandwidths={"y": 0.2}).kernel("y")
     points = RNG.uniform(-3, 3, (2, 500)).astype("f4")
 
     @jax.jit
     def sums(weights):
-        readings = [tracks.Reading(w, weights, 160, p, None) for w, p in zip((x, y), points)]
-        return tracks.lattice_sums(readings, weights)
+        readings = [grid.Reading(w, weights, 160, p, None) for w, p in zip((x, y), points)]
+        return grid.lattice_sums(readings, weights)
 
     values, errors = sums(jnp.ones(N))
     z = [(p[:, None] - np.float64(w.data.T)) / np.exp(w.params) for w, p in zip((x, y), points)]
     expected = np.exp(-(z[0] ** 2 + z[1] ** 2) / 2).sum(1)
     assert (abs(values - expected) <= errors + 1e-12).all()
-    assert (errors < tracks.TOLERANCE * values)[expected > 30].mean() > 0.8
+    assert (errors < grid.TOLERANCE * values)[expected > 30].mean() > 0.8
 
 
 def test_equal_rows_do_not_drift():
@@ -159,7 +159,7 @@ def test_derivatives_in_the_data_and_the_queries():
 def test_auto_takes_it_for_a_large_fit_and_is_right():
     x, y = ref.data(150_000)
     model = cde.fit(x, y, cde.double_kernel)
-    assert model.on_lattice(len(x) ** 2) and not model.batched
+    assert model.lattice(len(x) ** 2) and not model.search_space().batched
     h = {key: float(value) for key, value in model.bandwidths.items()}
     assert 0.04 < h["x"] < 0.2 and 0.08 < h["y"] < 0.3
     found = np.asarray(cde.log_pdf(model, x, y))

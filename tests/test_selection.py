@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import jaxcde as cde
-from jaxcde.smoothing import smoother
-from jaxcde.tune import selection
+from jaxcde.estimators import smoother
+from jaxcde.selection import select
 
 X, Y = ref.data(200)
 PLAIN = functools.partial(cde.loo_loss, robust=False)
@@ -82,10 +82,10 @@ def test_the_shortcuts_of_a_large_search_cost_little(estimator, monkeypatch):
     truth = cde.simulate.heteroscedastic()
     rows, held = (truth.sample(jax.random.key(k), 900) for k in range(2))
     full = cde.select(estimator(*rows, engine="xla"))[0]
-    for module in (smoother, selection):
+    for module in (smoother, select):
         monkeypatch.setattr(module, "exact_rows", lambda: 300)
     model = estimator(*rows)
-    assert model.batched
+    assert model.search_space().batched
     quick = cde.select(model)[0]
     assert len(quick.sample) == 900
     assert cde.log_pdf(quick, *held).mean() > cde.log_pdf(full, *held).mean() - 0.03

@@ -1,5 +1,6 @@
 """The covariates or the responses, standardised, with the way back to their units."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -7,25 +8,44 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from jaxcde.data import statistics
 from jaxcde.data.columns import Column
-from jaxcde.data.reading import read
-from jaxcde.engine.arrays import compiled_if_traced, epsilon, namespace, real, traced, within
-from jaxcde.engine.devices import replicated
+from jaxcde.data.reading import label, read
+from jaxcde.engine.arrays import (
+    compiled_if_traced,
+    epsilon,
+    namespace,
+    real,
+    rearranged,
+    traced,
+    within,
+)
+from jaxcde.engine.devices import home
 from jaxcde.engine.pytree import Pytree, static
+from jaxcde.engine.shapes import Data
 
-LARGE = 1e9  # Standardised values stop here, so that their squares stay finite.
+FARTHEST = 1e9  # Standardised values stop here, so that their squares stay finite.
 REMOTE = 30.0  # Standard deviations of x beyond which a row has no neighbours.
 TURN = 4.0  # The standardised length of a period, at which uniform data has a spread of about 1.
 
 
 class Points(Pytree):
-    """Query points in the data's units. `rest` holds what the cast of `values` dropped."""
+    """Query points in the data's units. One point alone has no leading axis."""
 
-    values: Any
-    rest: Any
-    single: bool = static()
+    values: Float[Array, "*m d"]
+    rest: Float[Array, "*m d"]  # What the cast of `values` dropped.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[:-1]
+
+    def __len__(self) -> int:
+        return math.prod(self.shape)
+
+    def as_rows(self) -> Self:
+        return self if self.shape else rearranged(lambda leaf: leaf[None], self)
 
 
 class Block(Pytree):
@@ -39,15 +59,19 @@ class Block(Pytree):
     support: Any  # (2, d), in the data's units.
     bounds: Any  # The same, standardised.
     ties: statistics.Ties
+    numbers: tuple[Any, ...]  # For each category of y, the values that its levels stand for.
     columns: tuple[Column, ...] = static()
     bounded: tuple[bool, ...] = static()
     coarse: bool = static()  # Whether answers in the data's units would drown in rounding.
 
     @classmethod
-    def of(cls, matrix: Any, columns: Sequence[Column], weights: Any, support: Any = None) -> Self:
+    def of(
+        cls, matrix: Any, columns: Sequence[Column], weights: Any, support: Any, basis: Any
+    ) -> Self:
         """Standardise by the mean and standard deviation after outliers are drawn in.
 
-        Missing values take the median. `support` is None or has shape (2, d).
+        Missing values take the median. `support` is None or has shape (2, d). A `basis`
+        dictates the standardisation.
         """
         free = np.array([column.continuous for column in columns], bool)
         fixed_scale = np.array([(column.period or TURN) / TURN for column in columns])
@@ -57,11 +81,11 @@ class Block(Pytree):
         live = weights > 0
         # The origin comes off on the host if it can, while the data is still in float64.
         some, rows = _frozen(matrix), finite.all(1) & (True if traced(live) else live)
-        if not traced(matrix) and len(matrix) > statistics.LARGE:
+        if not traced(matrix) and len(matrix) > statistics.MANY_ROWS:
             some = some if rows.all() else some[rows]
             some = some[:: len(some) // 4096 + 1]
             rows = np.ones(len(some), bool)
-        origin = statistics.per_column(statistics.fences, some, rows)[1]
+        origin = statistics.map_columns(statistics.fences, some, rows)[1]
         xp = namespace(origin)
         origin = xp.where(free & xp.isfinite(origin), origin, 0).astype(real())
         centred = _centre(matrix, origin, finite)
@@ -70,13 +94,21 @@ class Block(Pytree):
             support = np.array([[-np.inf], [np.inf]]) * np.ones(len(columns))
         bounded = free & (True if traced(support) else np.isfinite(support).any(0))
         smooth = np.array([not column.levels for column in columns], bool)
-        fields = _standardise(centred, support - origin, weights, free, smooth, fixed_scale)
+        if basis is None:
+            shift, scale, fences = _location_and_scale(centred, weights, free, fixed_scale)
+        else:
+            shift, scale = (a.astype(real()) for a in (basis["centre"] - origin, basis["scale"]))
+            fences = basis["fences"] - origin
+        fields = _standardise(centred, support - origin, fences, shift, scale, live, smooth)
         return cls(
             origin=origin,
             support=support,
+            shift=shift,
+            scale=scale,
+            numbers=tuple(_numbers(column) for column in columns if column.levels),
             columns=tuple(columns),
             bounded=tuple(bounded.tolist()),
-            coarse=is_coarse(origin, fields["scale"]),
+            coarse=is_coarse(origin, scale),
             **fields,
         )
 
@@ -89,49 +121,68 @@ class Block(Pytree):
         """What a log-density loses on its way back to the data's units."""
         return jnp.log(self.scale).sum()
 
-    def points(self, data: Any, argument: str) -> Points:
+    @property
+    def basis(self) -> dict[str, np.ndarray]:
+        """The standardisation, in the data's units and in float64."""
+        origin, shift, scale, fences = (
+            np.asarray(a, float) for a in (self.origin, self.shift, self.scale, self.fences)
+        )
+        return {"centre": origin + shift, "scale": scale, "fences": origin + shift + scale * fences}
+
+    def rows(self) -> np.ndarray:
+        """The rows in the data's units and in float64, with each level as its position."""
+        basis = self.basis
+        return np.clip(
+            basis["centre"] + basis["scale"] * np.asarray(self.values), *np.asarray(self.support)
+        )
+
+    def unlabelled(self) -> Self:
+        """Without the names and the levels' labels, which no program needs."""
+        columns = tuple(Column(None, c.kind, range(len(c.levels))) for c in self.columns)
+        return self.replace(columns=columns, coarse=False)
+
+    def points(self, data: Data, argument: str) -> Points:
         """Read a query, on the host."""
         if isinstance(data, Points):
             return data
-        plain = all(column.continuous for column in self.columns)
-        # Floats on the device have no digits to rescue, so only their shape is read.
-        direct = plain and isinstance(data, jax.Array) and jnp.issubdtype(data.dtype, jnp.floating)
-        table = read(np.broadcast_to(0.0, data.shape) if direct else data, argument, self.columns)
-        single = len(table.shape) == (self.width > 1)
-        if direct:
-            return Points(replicated(data), None, single)
-        matrix = table.encode(self.columns, argument)
+        frame = read(data, argument, self.columns)
+        matrix = frame.encode(self.columns, argument)
+        matrix = matrix[0] if len(frame.shape) == (self.width > 1) else matrix
         if traced(matrix):
-            return Points(matrix, None, single)
-        finite = np.isfinite(matrix)
+            return Points(matrix, jnp.zeros_like(matrix))
         largest = np.finfo(real()).max
-        values = np.where(finite, np.clip(matrix, -largest, largest), matrix).astype(real())
+        values = np.where(np.isinf(matrix), matrix, np.clip(matrix, -largest, largest)).astype(
+            real()
+        )
         rest = np.subtract(matrix, values, out=np.zeros_like(matrix), where=abs(values) < largest)
-        return Points(values, rest.astype(real()), single)
+        points = Points(values, rest.astype(real()))
+        return points if (mesh := home(data)) is None else jax.device_put(points, mesh)
 
-    def standardise(self, points: Points) -> tuple[Array, Array, Array]:
-        """Finite (m, d) coordinates, and which rows held a NaN and which an infinity."""
-        values = points.values.reshape(-1, self.width).astype(real())
+    def standardise(self, points: Points) -> tuple[Float[Array, "*m d"], Array, Array]:
+        """Finite coordinates, and which points held a NaN and which an infinity."""
+        values = jnp.asarray(points.values, real())
         missing, infinite = jnp.isnan(values), jnp.isinf(values)
-        centred = jnp.where(missing | infinite, 0, values - self.origin - self.shift)
-        if points.rest is not None:
-            centred += points.rest
-        reach = jnp.minimum(LARGE * self.scale, 1e38)
+        centred = jnp.where(missing | infinite, 0, values - self.origin - self.shift) + points.rest
+        reach = jnp.minimum(FARTHEST * self.scale, 1e38)
         z = jnp.clip(centred, -reach, reach) / self.scale
-        z = jnp.where(infinite, jnp.where(values > 0, LARGE, -LARGE), z)
+        z = jnp.where(infinite, jnp.where(values > 0, FARTHEST, -FARTHEST), z)
         if any(self.bounded):  # A point on a bound must not be rounded to beyond it.
             slack = 8 * epsilon() * (1 + abs(z) + jnp.minimum(abs(self.origin) / self.scale, 1e3))
             excess = jnp.clip(z, *self.bounds) - z
             z += jax.lax.stop_gradient(jnp.where(abs(excess) <= slack, excess, 0))
-        return z, missing.any(1), infinite.any(1)
+        return z, missing.any(-1), infinite.any(-1)
+
+    def outside(self, z: Float[Array, "*m d"]) -> Array:
+        """Which standardised points lie beyond the support."""
+        return (((z < self.bounds[0]) | (z > self.bounds[1])) & np.array(self.bounded)).any(-1)
 
     def offsets(self, z: Array) -> Array:
         """In the data's units, less the centre. A level that is no number stays its position."""
         out = self.scale * z
-        for k, column in enumerate(self.columns):
-            if column.levels and column.numeric:
-                level = jnp.asarray(column.levels, real())[jnp.nan_to_num(z[..., k]).astype(int)]
-                out = out.at[..., k].set(jnp.where(jnp.isnan(z[..., k]), jnp.nan, level))
+        categories = [k for k, column in enumerate(self.columns) if column.levels]
+        for k, numbers in zip(categories, self.numbers):
+            level = jnp.asarray(numbers)[jnp.nan_to_num(z[..., k]).astype(int)]
+            out = out.at[..., k].set(jnp.where(jnp.isnan(z[..., k]), jnp.nan, level))
         return out
 
     def uncentre(self, offsets: Array) -> Array:
@@ -140,6 +191,60 @@ class Block(Pytree):
     def restore(self, z: Array) -> Array:
         """Points back in the data's units, and not rounded out of the support."""
         return within(self.uncentre(self.offsets(z)), *self.support)
+
+    def select(self, columns: Sequence[int]) -> Self:
+        """Some of the columns, without their rows."""
+        categories = [k for k, column in enumerate(self.columns) if column.levels]
+        bare = self.replace(values=None, ties=None, numbers=())
+        return rearranged(lambda leaf: leaf[..., list(columns)], bare).replace(
+            numbers=tuple(self.numbers[categories.index(k)] for k in columns if k in categories),
+            columns=tuple(self.columns[k] for k in columns),
+            bounded=tuple(self.bounded[k] for k in columns),
+        )
+
+    def positions(self, columns: Any, argument: str) -> tuple[int, ...]:
+        """Of a column or a list of them, each given by its name or its position."""
+        names = [column.name for column in self.columns]
+        wanted = (
+            list(columns) if isinstance(columns, list | tuple | range | np.ndarray) else [columns]
+        )
+        by_name = not isinstance(columns, range) and None not in names
+        found = [names.index(c) if by_name and c in names else c for c in wanted]
+        if (
+            not found
+            or any(k not in range(self.width) for k in found)
+            or len(set(found)) < len(found)
+        ):
+            raise ValueError(
+                f"{argument}={columns!r} is not among the columns, or repeats one. They are "
+                f"{names if None not in names else list(range(self.width))}."
+            )
+        return tuple(map(int, found))
+
+    def labelled(self, values: Array) -> Any:
+        """Concrete answers about a text response, as its labels. Traced ones stay positions."""
+        column, *others = self.columns
+        if others or column.numeric or traced(values):
+            return values
+        positions = np.nan_to_num(np.asarray(values), nan=len(column.levels)).astype(int)
+        return np.array([*column.levels, None], object)[positions]
+
+    def check_scalar(self, question: str, ordered: bool = True) -> None:
+        if self.width > 1:
+            raise ValueError(
+                f"{question} needs one response, and there are {self.width}. Fit each, or take a "
+                "`marginal` of what `predict` returns."
+            )
+        if ordered and self.columns[0].kind == "unordered" and len(self.columns[0].levels) > 2:
+            raise ValueError(f"{question} needs an order, and y has none. Pass y_kind='ordered'.")
+
+    def check_numeric(self, question: str) -> None:
+        for k, column in enumerate(self.columns):
+            if not column.numeric:
+                name = label("y", self.columns, k)
+                raise ValueError(
+                    f"{name} holds text, which has no {question}. Ask for pdf or modes."
+                )
 
     def check_precision(self, argument: str) -> None:
         if self.coarse:
@@ -154,27 +259,29 @@ class Block(Pytree):
         return [u if c.name is None else str(c.name) for u, c in zip(unnamed, self.columns)]
 
 
+def _numbers(column: Column) -> np.ndarray:
+    return np.array(column.levels if column.numeric else range(len(column.levels)), float)
+
+
 def is_coarse(origin: Any, scale: Any) -> bool:
     return not traced(origin, scale) and bool((epsilon() * abs(origin) > 0.01 * scale).any())
 
 
 def _centre(matrix: Any, origin: Any, finite: Any) -> Any:
-    if traced(matrix) or len(matrix) <= statistics.LARGE:
+    if traced(matrix) or len(matrix) <= statistics.MANY_ROWS:
         return namespace(matrix).where(finite, matrix - origin, 0)
     # Many rows are worth working on in their final precision, and on an accelerator.
     with np.errstate(over="ignore"):  # A row without weight may hold anything.
         centred = np.subtract(matrix, origin, out=np.empty_like(matrix, real()))
     centred[~finite] = 0
-    far = jax.default_backend() != "cpu" and len(matrix) > 16 * statistics.LARGE
+    far = jax.default_backend() != "cpu" and len(matrix) > 16 * statistics.MANY_ROWS
     return jax.device_put(centred) if far else centred
 
 
 @compiled_if_traced
-def _standardise(
-    centred: Any, support: Any, weights: Any, free: Any, smooth: Any, fixed_scale: Any
-) -> dict[str, Any]:
-    xp, live = namespace(centred, support, weights), weights > 0
-    fences = statistics.per_column(statistics.fences, centred, live)[::2]
+def _location_and_scale(centred: Any, weights: Any, free: Any, fixed_scale: Any) -> tuple[Any, ...]:
+    xp, live = namespace(centred, weights), weights > 0
+    fences = statistics.map_columns(statistics.fences, centred, live)[::2]
     varies = fences[1] > fences[0]
     unit = xp.where(varies, _frozen(fences[1] - fences[0]), 1)  # Keeps the squares in range.
     drawn = xp.clip(centred, *fences) / unit
@@ -182,18 +289,23 @@ def _standardise(
     mean = (shares * drawn).sum(0)
     spread = unit * xp.sqrt(xp.where(varies, (shares * (drawn - mean) ** 2).sum(0), 1))
     shift = xp.where(free, unit * mean, 0).astype(real())
-    scale = xp.where(free, spread, fixed_scale).astype(real())
+    return shift, xp.where(free, spread, fixed_scale).astype(real()), fences
+
+
+@compiled_if_traced
+def _standardise(
+    centred: Any, support: Any, fences: Any, shift: Any, scale: Any, live: Any, smooth: Any
+) -> dict[str, Any]:
+    xp = namespace(centred, support, shift)
 
     def standard(centred: Any) -> Any:
-        reach = xp.minimum(LARGE * scale.astype(centred.dtype), 1e38)
+        reach = xp.minimum(FARTHEST * scale.astype(centred.dtype), 1e38)
         return xp.clip(centred - shift, -reach, reach) / scale
 
     values = standard(centred)
-    ties = statistics.per_column(statistics.ties, values, live)
+    ties = statistics.map_columns(statistics.ties, values, live)
     return {
         "values": values,
-        "shift": shift,
-        "scale": scale,
         "fences": standard(fences),
         "bounds": standard(support),
         "ties": statistics.Ties(*(part * smooth for part in ties)),

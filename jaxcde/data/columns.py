@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -30,7 +31,7 @@ def periodic(period: float) -> Periodic:
 class Column:
     name: Any = None
     kind: str | Periodic = "continuous"
-    levels: tuple = ()
+    levels: Sequence = ()
 
     @property
     def continuous(self) -> bool:

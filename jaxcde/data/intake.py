@@ -11,7 +11,7 @@ import numpy as np
 from jaxcde.data import statistics
 from jaxcde.data.block import Block
 from jaxcde.data.columns import Column, Periodic, as_numbers, describe, is_missing
-from jaxcde.data.reading import Table, label, read, row_labels
+from jaxcde.data.reading import Frame, label, read, row_labels
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import namespace, real, traced, within
 from jaxcde.engine.devices import home
@@ -31,16 +31,17 @@ class Side(NamedTuple):
     levels: Any = None
     support: Any = None
     varied: bool = False  # Whether a constant column is an error.
+    basis: Any = None  # A standardisation to keep, as `Block.basis` gives it.
 
 
 def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) -> Sample:
     """A concrete bad value raises; a traced one clears `valid`."""
-    y_table = read(y.data, y.argument)
-    n = y_table.length
-    x_table = None if x is None else read(x.data, x.argument)
-    if x_table is not None and x_table.length != n:
+    y_frame = read(y.data, y.argument)
+    n = y_frame.length
+    x_frame = None if x is None else read(x.data, x.argument)
+    if x_frame is not None and x_frame.length != n:
         raise ValueError(
-            f"x has shape {x_table.shape} and y has shape {y_table.shape}. Rows are observations, "
+            f"x has shape {x_frame.shape} and y has shape {y_frame.shape}. Rows are observations, "
             "and each needs its x and its y. Transpose x if its rows are the covariates."
         )
     if n < 2:
@@ -48,14 +49,14 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
     check_alignment({"x": x and x.data, y.argument: y.data, "weights": weights, "groups": groups})
 
     checks: list[Any] = []
-    shares = (
-        np.ones(n, real() if n > statistics.LARGE else float)
+    scaled = (
+        np.ones(n, real() if n > statistics.MANY_ROWS else float)
         if weights is None
         else read_weights(weights, n, checks)
     )
-    live = shares > 0
-    y_block = _block(y, y_table, shares, checks)
-    x_block = _no_columns(y_block) if x is None else _block(x, x_table, shares, checks)
+    live = scaled > 0
+    y_block = _block(y, y_frame, scaled, checks)
+    x_block = _no_columns(y_block) if x is None else _block(x, x_frame, scaled, checks)
     xp = namespace(x_block, y_block)
     if all(column.levels for column in x_block.columns + y_block.columns):
         copies = np.arange(n)  # Among categories, equal rows are the data.
@@ -65,11 +66,13 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
     together = _groups(groups, lags, live, checks)
     sharding = None if traced(live, x_block, y_block) else home(x and x.data, y.data, weights)
     return Sample(
-        x=x_block.replace(ties=x_block.ties._replace(grain=None, rank_grain=None)),
+        x=x_block.replace(
+            ties=x_block.ties._replace(resolution=None, rank_resolution=None), numbers=()
+        ),
         y=y_block,
-        weights=None if weights is None else shares,
+        weights=None if weights is None else scaled,
         live=live if sharding is None else jax.device_put(live, sharding),
-        size=np.float64(n) if weights is None else shares.sum() ** 2 / (shares**2).sum(),
+        size=np.float64(n) if weights is None else scaled.sum() ** 2 / (scaled**2).sum(),
         groups=together,
         copies=Labels(copies),
         tiles=_tiles(x_block, y_block),
@@ -87,7 +90,7 @@ def read_block(side: Side, sample: Sample) -> tuple[Block, Any]:
 
 def _tiles(*blocks: Block) -> Any:
     smooth = [b.values[:, k] for b in blocks for k, c in enumerate(b.columns) if not c.levels]
-    if not 0 < len(smooth) <= MAX_AXES or len(smooth[0]) < FEWEST_ROWS:
+    if not 0 < len(smooth) <= MAX_AXES or len(smooth[0]) <= FEWEST_ROWS:
         return None
     return tiling(namespace(smooth).stack(smooth).T)
 
@@ -118,20 +121,20 @@ def check_alignment(inputs: dict[str, Any]) -> None:
 
 
 def _one_per_row(data: Any, argument: str, n: int) -> Any:
-    table = read(data, argument)
-    if len(table.values) != 1 or table.length != n:
-        raise ValueError(f"{argument} has shape {table.shape}. Pass one for each row: ({n},).")
-    return table.values[0]
+    frame = read(data, argument)
+    if len(frame.values) != 1 or frame.length != n:
+        raise ValueError(f"{argument} has shape {frame.shape}. Pass one for each row: ({n},).")
+    return frame.values[0]
 
 
-def read_weights(data: Any, n: int, checks: list[Any]) -> Any:
+def read_weights(data: Any, n: int, checks: list[Any], fewest: int = 2) -> Any:
     weights = as_numbers(_one_per_row(data, "weights", n), "weights")
     xp = namespace(weights)
     good = xp.isfinite(weights) & (weights >= 0)
     message = "weights holds {count} negative, missing or infinite value(s). Pass 0 to drop a row."
     require((~good).sum(), message, checks)
-    few = (weights > 0).sum() < 2
-    require(few, "weights leaves fewer than 2 rows. Give more rows a positive weight.", checks)
+    few = (weights > 0).sum() < fewest
+    require(few, f"weights leaves fewer than {fewest} rows. Give more a positive weight.", checks)
     weights = xp.where(good.all() & ~few, weights, 1)
     weights = weights / weights.max()
     return weights if traced(weights) else np.where(weights < np.finfo(real()).tiny, 0, weights)
@@ -176,8 +179,8 @@ def per_column(option: Any, found: Sequence[Column], name: str, whole: bool) -> 
     return list(option)
 
 
-def _columns(side: Side, table: Table, live: Any) -> list[Column]:
-    found, levels = table.found, side.levels
+def _columns(side: Side, frame: Frame, live: Any) -> list[Column]:
+    found, levels = frame.found, side.levels
     names = ("y_kind", "y_levels") if side.argument == "y" else ("kinds", "levels")
     kinds = per_column(side.kinds, found, names[0], isinstance(side.kinds, str | Periodic))
     # With one column, a list of several entries can only be its levels.
@@ -185,12 +188,12 @@ def _columns(side: Side, table: Table, live: Any) -> list[Column]:
         len(found) == 1 and not isinstance(levels, Mapping | None) and len(levels) > 1
     )
     levels = per_column(levels, found, names[1], whole)
-    plain = not isinstance(table.values, list) and table.values.dtype.kind in "biuf"
+    plain = not isinstance(frame.values, list) and frame.values.dtype.kind in "biuf"
     if plain and side.kinds is None and side.levels is None:
         return list(found)
     return [
         describe(
-            found[k], table.values[k], kinds[k], levels[k], live, label(side.argument, found, k)
+            found[k], frame.values[k], kinds[k], levels[k], live, label(side.argument, found, k)
         )
         for k in range(len(found))
     ]
@@ -213,18 +216,17 @@ def _support(side: Side, columns: Sequence[Column]) -> Any:
     return namespace(ends).stack(ends)
 
 
-def _block(side: Side, table: Any, shares: Any, checks: list[Any]) -> Block:
-    if not 0 < len(table.values) <= MAX_COLUMNS:
+def _block(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
+    if not 0 < len(frame.values) <= MAX_COLUMNS:
         raise ValueError(
-            f"{side.argument} has shape {table.shape}. It needs from 1 to {MAX_COLUMNS:,} columns."
+            f"{side.argument} has shape {frame.shape}. It needs from 1 to {MAX_COLUMNS:,} columns."
         )
-    live = shares > 0
+    live = scaled > 0
     known = True if traced(live) else live
-    columns = _columns(side, table, known)
-    matrix = table.encode(columns, side.argument, False if traced(live) else live)
-    matrix = (
-        matrix if traced(matrix) else np.asfortranarray(matrix)
-    )  # All that follows is by column.
+    columns = _columns(side, frame, known)
+    matrix = frame.encode(columns, side.argument, False if traced(live) else live)
+    if not traced(matrix):  # All that follows is by column.
+        matrix = np.asfortranarray(matrix)
     support = _support(side, columns)
 
     def require_none(flags: Any, message: str) -> None:
@@ -257,11 +259,11 @@ def _block(side: Side, table: Any, shares: Any, checks: list[Any]) -> Block:
     size, limits = xp.maximum(-low, high), np.finfo(real())
     unheld = (size > limits.max / 100) | ((size > 0) & (size < limits.tiny * 1e4))
     require_none(unheld, f"is out of the range of {real()}. Rescale it, or enable x64.")
-    return Block.of(matrix, columns, shares, support)
+    return Block.of(matrix, columns, scaled, support, side.basis)
 
 
 def _no_columns(like: Block) -> Block:
     empty = statistics.Ties(*(np.zeros((*part.shape[:-1], 0)) for part in like.ties))
     vector, pair = np.zeros(0), np.zeros((2, 0))
     values = np.zeros((len(like.values), 0))
-    return Block(values, vector, vector, vector, pair, pair, pair, empty, (), (), False)
+    return Block(values, vector, vector, vector, pair, pair, pair, empty, (), (), (), False)

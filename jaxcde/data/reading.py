@@ -12,7 +12,7 @@ from jaxcde.engine.arrays import namespace, traced
 from jaxcde.engine.devices import replicated
 
 
-class Table(NamedTuple):
+class Frame(NamedTuple):
     """Columns of one length. They are the rows of one array, unless their dtypes differ."""
 
     values: Any
@@ -41,26 +41,28 @@ def label(argument: str, columns: Sequence[Column], k: int) -> str:
     return argument if len(columns) == 1 else f"column {k} of {argument}"
 
 
-def read(data: Any, argument: str, expected: Sequence[Column] | None = None) -> Table:
+def read(data: Any, argument: str, expected: Sequence[Column] | None = None) -> Frame:
     """Training data, or with `expected` a query, whose columns are then matched to those."""
     if data is None:
         raise ValueError(f"{argument} is missing. Pass an array, a series or a frame.")
+    if isinstance(data, Frame):
+        return data
     names = [column.name for column in expected or ()]
     wanted = names if names and None not in names else None
     if isinstance(data, Mapping):
         chosen = _match(list(data), wanted, argument)
-        table = _named({name: _vector(data[name], argument) for name in chosen}, argument)
+        frame = _named({name: _vector(data[name], argument) for name in chosen}, argument)
     elif isinstance(data, np.ndarray | jax.Array | list | tuple | range) or np.isscalar(data):
-        table = _from_array(as_array(data, argument), argument, expected)
+        frame = _from_array(as_array(data, argument), argument, expected)
     else:
-        table = _from_frame(data, argument, expected, wanted)
-    if expected is not None and len(table.values) != len(expected):
+        frame = _from_frame(data, argument, expected, wanted)
+    if expected is not None and len(frame.values) != len(expected):
         d = len(expected)
         raise ValueError(
-            f"{argument} has shape {table.shape}, but the model has {d} column(s) there. Rows are "
+            f"{argument} has shape {frame.shape}, but the model has {d} column(s) there. Rows are "
             f"observations: pass shape (m, {d}), or {(d,) if d > 1 else ()} for one point."
         )
-    return table
+    return frame
 
 
 def row_labels(data: Any) -> Any:
@@ -84,22 +86,22 @@ def as_array(data: Any, argument: str) -> Any:
     return np.asarray(data, object) if mixed else array  # Numbers beside text stay numbers.
 
 
-def _from_array(array: Any, argument: str, expected: Sequence[Column] | None) -> Table:
+def _from_array(array: Any, argument: str, expected: Sequence[Column] | None) -> Frame:
     if array.ndim > 2 or (array.ndim == 0 and expected is None):
         raise ValueError(f"{argument} has shape {array.shape}. Pass shape (n,) or (n, columns).")
     if array.ndim == 1 and expected is not None and len(expected) > 1:
         values = array[:, None]
     else:
         values = array.T if array.ndim == 2 else array.reshape(1, array.size)
-    return Table(values, [Column()] * len(values), array.shape)
+    return Frame(values, [Column()] * len(values), array.shape)
 
 
 def _vector(data: Any, argument: str) -> tuple[Any, Column]:
-    table = read(data, argument, [Column()])
-    return table.values[0] if table.shape else table.values[0].reshape(()), table.found[0]
+    frame = read(data, argument, [Column()])
+    return frame.values[0] if frame.shape else frame.values[0].reshape(()), frame.found[0]
 
 
-def _named(columns: dict[Any, tuple[Any, Column]], argument: str) -> Table:
+def _named(columns: dict[Any, tuple[Any, Column]], argument: str) -> Frame:
     shapes = {values.shape for values, _ in columns.values()} - {()}
     if len(shapes) > 1 or not columns:
         raise ValueError(f"{argument} needs columns of one length, not {sorted(shapes)}.")
@@ -109,7 +111,7 @@ def _named(columns: dict[Any, tuple[Any, Column]], argument: str) -> Table:
         for v, _ in columns.values()
     ]
     found = [Column(name, column.kind, column.levels) for name, (_, column) in columns.items()]
-    return Table(values, found, rows + (len(values),) * (len(values) > 1 or bool(rows)))
+    return Frame(values, found, rows + (len(values),) * (len(values) > 1 or bool(rows)))
 
 
 def _match(present: list[Any], wanted: list[Any] | None, argument: str) -> list[Any]:
@@ -121,28 +123,28 @@ def _match(present: list[Any], wanted: list[Any] | None, argument: str) -> list[
 
 def _from_frame(
     data: Any, argument: str, expected: Sequence[Column] | None, wanted: list[Any] | None
-) -> Table:
+) -> Frame:
     import narwhals as nw
 
     if type(data).__module__.startswith("pyarrow") and hasattr(data, "to_pylist"):
         data = data if hasattr(data, "schema") or hasattr(data, "chunks") else _chunked(data)
     try:
-        frame = nw.from_native(data, allow_series=True, pass_through=True)
+        native = nw.from_native(data, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise ValueError(f"{argument} has two columns of one name. Rename one.") from error
-    if isinstance(frame, nw.LazyFrame):
+    if isinstance(native, nw.LazyFrame):
         raise ValueError(f"{argument} is a lazy frame. Collect it first.")
-    if isinstance(frame, nw.DataFrame):
-        chosen = _match(frame.columns, wanted, argument)
-        return _named({name: _series(frame.get_column(name)) for name in chosen}, argument)
-    if not isinstance(frame, nw.Series):
+    if isinstance(native, nw.DataFrame):
+        chosen = _match(native.columns, wanted, argument)
+        return _named({name: _series(native.get_column(name)) for name in chosen}, argument)
+    if not isinstance(native, nw.Series):
         return _from_array(as_array(data, argument), argument, expected)
     if wanted and len(wanted) > 1 and row_labels(data) is not None:  # One row of a frame.
         return read(data.to_dict(), argument, expected)
-    values, column = _series(frame)
-    table = _from_array(values, argument, expected)
-    name = None if frame.name == "" else frame.name
-    return table._replace(found=[Column(name, column.kind, column.levels)] * len(table.values))
+    values, column = _series(native)
+    frame = _from_array(values, argument, expected)
+    name = None if native.name == "" else native.name
+    return frame._replace(found=[Column(name, column.kind, column.levels)] * len(frame.values))
 
 
 def _chunked(array: Any) -> Any:

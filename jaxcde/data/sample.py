@@ -1,15 +1,20 @@
 """A training sample: its columns, its weights and which rows belong together."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxcde.data.block import Block
-from jaxcde.engine.arrays import namespace
+from jaxcde.data.statistics import MANY_ROWS
+from jaxcde.engine.arrays import namespace, to_device, to_host
+from jaxcde.engine.devices import home
 from jaxcde.engine.problem import Labels
+from jaxcde.engine.programs import padded_size
 from jaxcde.engine.pytree import Pytree
+from jaxcde.engine.shapes import PerRow, Row, Rows
 
 
 class Sample(Pytree):
@@ -22,66 +27,94 @@ class Sample(Pytree):
     copies: Labels
     tiles: Any  # The rows in compact tiles, if a lattice may serve so many.
     valid: Any  # False if traced input held a bad value.
+    count: Any = None  # If it is `padded`, the rows that it had before.
+    order: Any = None  # And its `ranking`, which NumPy finds far faster than XLA.
 
     def __len__(self) -> int:
         return len(self.live)
 
     @property
-    def row_weights(self) -> Array:
-        """Not shares: a long running sum of ones is exact."""
-        return jnp.ones(len(self)) if self.weights is None else self.weights
+    def row_weights(self) -> PerRow:
+        """Not `probabilities`: a long running sum of ones is exact."""
+        return namespace(self.live).ones(len(self)) if self.weights is None else self.weights
 
     @property
-    def shares(self) -> Array:
+    def probabilities(self) -> PerRow:
         """The weights, summing to 1."""
         if self.weights is None:
-            return jnp.full(len(self), 1 / len(self))
+            return namespace(self.live).full(len(self), 1 / len(self))
         return self.weights / self.weights.sum()
 
-    def ranking(self) -> Array:
+    def ranking(self) -> Rows:
         """The live rows by y and then the others: an order that the given one does not affect."""
-        xp = namespace(self)
-        return xp.lexsort((self.x.values.sum(1), *self.y.values.T[::-1], ~self.live))
+        if self.order is not None:
+            return self.order
+        return namespace(self).lexsort((self.x.values.sum(1), *self.y.values.T[::-1], ~self.live))
 
-    def spaced(self, count: int) -> Array:
-        """So many distinct rows, evenly through the ranking. Live ones if there are enough."""
-        xp, steps = namespace(self), np.arange(min(count, len(self)))
-        places = (steps / (count - 1) * (self.live.sum() - 1) + 0.25).astype(int)
-        return self.ranking()[xp.maximum(steps, xp.minimum(places, self.live.sum() - 1))]
+    def spaced(self, count: int) -> Rows:
+        """So many rows, evenly through the ranking: distinct and live, if there are enough."""
+        xp, steps, last = namespace(self), np.arange(count), self.live.sum() - 1
+        places = xp.maximum(
+            steps, xp.minimum((steps / (count - 1) * last + 0.25).astype(int), last)
+        )
+        return self.ranking()[xp.minimum(places, len(self) - 1)]
 
-    def thinned(self, count: int) -> Self:
-        """Only the `spaced` rows."""
-        rows = self.spaced(count)
+    def _rows(self, change: Callable[[Any], Any]) -> Self:
+        """With `change` applied to all that has an entry for each row."""
 
-        def kept(values: Any) -> Any:
-            return None if values is None else values[rows]
+        def each(values: Any) -> Any:
+            return None if values is None else change(values)
 
         def block(old: Block) -> Block:
-            ties = old.ties._replace(
-                grain=kept(old.ties.grain), rank_grain=kept(old.ties.rank_grain)
-            )
-            return old.replace(values=old.values[rows], ties=ties)
+            ties = {key: each(getattr(old.ties, key)) for key in ("resolution", "rank_resolution")}
+            return old.replace(values=change(old.values), ties=old.ties._replace(**ties))
 
-        def labels(old: Any) -> Any:
-            values = old.values[rows]
-            ranks = jnp.unique(values, return_inverse=True, size=len(rows))[1]
-            return old.replace(values=values if old.radius else ranks)
-
-        weights = self.row_weights[rows]
         return self.replace(
             x=block(self.x),
             y=block(self.y),
-            weights=kept(self.weights),
-            live=self.live[rows],
-            size=weights.sum() ** 2 / (weights**2).sum(),
-            groups=self.groups and labels(self.groups),
-            copies=labels(self.copies),
-            tiles=None,
+            weights=each(self.weights),
+            live=change(self.live),
+            groups=self.groups and self.groups.replace(values=change(self.groups.values)),
+            copies=Labels(change(self.copies.values)),
         )
 
-    def reweighted(self, multipliers: Array) -> Self:
-        weights = multipliers if self.weights is None else self.weights * multipliers
-        return self.replace(weights=weights)
+    @functools.cached_property
+    def padded(self) -> Self:
+        """What a plain call runs on: no labels, and rows without weight up to a `padded_size`."""
+        host, n, size = to_host(self), len(self), padded_size(len(self))
+
+        def pad(values: np.ndarray) -> np.ndarray:
+            return np.concatenate([values, np.zeros((size - n, *values.shape[1:]), values.dtype)])
+
+        out = host.replace(weights=host.row_weights)._rows(pad)
+        out = out.replace(
+            x=out.x.unlabelled(),
+            y=out.y.unlabelled(),
+            copies=Labels(np.concatenate([host.copies.values, np.arange(n, size, dtype="int32")])),
+            count=np.int32(n),
+            order=out.ranking() if n <= MANY_ROWS else None,
+        )
+        return to_device(out, home(self))
+
+    def thinned(self, count: int) -> Self:
+        """Only the `spaced` rows."""
+        host = to_host(self)
+        xp, rows = namespace(host), host.spaced(count)
+        out = host._rows(lambda values: values[rows])
+
+        def renumbered(labels: Any) -> Labels:
+            ranks = xp.searchsorted(xp.sort(labels.values), labels.values).astype("int32")
+            return labels if labels.radius else Labels(ranks)
+
+        out = out.replace(
+            size=out.row_weights.sum() ** 2 / (out.row_weights**2).sum(),
+            groups=out.groups and renumbered(out.groups),
+            copies=renumbered(out.copies),
+            tiles=None,
+            count=None,
+            order=None,
+        )
+        return to_device(out, home(self))
 
     def labels(self, robust: bool) -> list[Labels]:
         """What leaves a sum together with a row: its group, and if `robust` its copies."""
@@ -90,11 +123,11 @@ class Sample(Pytree):
             return [*labels, self.groups]
         return labels or [Labels(jnp.arange(len(self)))]
 
-    def without(self, row: Array | None, robust: bool) -> Array:
-        """The shares of the rows that remain when `row` is left out."""
-        shares = self.shares
+    def without(self, row: Row | None, robust: bool) -> PerRow:
+        """The `probabilities` of the rows that remain when `row` is left out."""
+        weights = self.probabilities
         if row is None:
-            return shares
+            return weights
         for labels in self.labels(robust):
-            shares = jnp.where(labels.apart(labels.values[row], labels.values), shares, 0)
-        return shares / shares.sum()
+            weights = jnp.where(labels.apart(labels.values[row], labels.values), weights, 0)
+        return weights / weights.sum()

@@ -13,10 +13,10 @@ import numpy as np
 from jaxcde.engine.arrays import compiled_if_traced, namespace
 from jaxcde.kernels.beta import UNIFORM_SD
 
-LARGE = 2**15
+MANY_ROWS = 2**15  # From here on, shortcuts are worth their checks.
 
 
-def per_column(function: Callable[..., Any], matrix: Any, *shared: Any) -> Any:
+def map_columns(function: Callable[..., Any], matrix: Any, *shared: Any) -> Any:
     """Apply `function` to each column, and stack its results along a last axis."""
     if namespace(matrix, shared) is np and matrix.shape[1]:
         results = [function(np.ascontiguousarray(column), *shared) for column in matrix.T]
@@ -81,8 +81,8 @@ class Ties(NamedTuple):
 
     gap: Any  # The typical distance between neighbouring distinct values.
     rank_gap: Any
-    grain: Any  # For each row, the width that its tie would fill if spread out; 0 if untied.
-    rank_grain: Any
+    resolution: Any  # For each row, the width that its tie would fill if spread out; 0 if untied.
+    rank_resolution: Any
 
 
 def _groups(column: Any, live: Any) -> tuple[Any, Any, Any, Any]:
@@ -115,7 +115,7 @@ def _unsort(order: Any, values: Any) -> Any:
 def ties(column: Any, live: Any) -> Ties:
     xp = namespace(column, live)
     # In a large sample, float32 ties a few rows by chance, far too finely to matter.
-    chance = min(len(column) // LARGE, 32)
+    chance = min(len(column) // MANY_ROWS, 32)
     if xp is np and chance > 1 and not _repeats(column.astype(np.float32, copy=False), chance):
         gap, none = 1 / live.sum(), np.zeros(len(column), np.float32)
         return Ties(gap, gap, none, none)
@@ -137,8 +137,10 @@ def ties(column: Any, live: Any) -> Ties:
     angle = (last - first) / UNIFORM_SD
     rank_gap = _median(angle, fresh & (count < total))
     tied = (count > 1) & (left < total)
-    grains = (xp.where(tied, grain, 0) for grain in (width, xp.maximum(angle, rank_gap)))
-    return Ties(gap, rank_gap, *(_unsort(order, grain) for grain in grains))
+    resolutions = (
+        xp.where(tied, resolution, 0) for resolution in (width, xp.maximum(angle, rank_gap))
+    )
+    return Ties(gap, rank_gap, *(_unsort(order, resolution) for resolution in resolutions))
 
 
 def tie_counts(column: Any, live: Any) -> Any:
@@ -165,7 +167,7 @@ def copies(matrix: Any, live: Any, cell: Any) -> Any:
     hashes = (((mixed ^ (mixed >> 15)) * odd[1]).sum(1, dtype=np.uint32) >> 1).astype(np.int32)
     _, order, left, right = _groups(hashes, live)
     count, total = _unsort(order, right - left), live.sum()
-    others = xp.maximum(per_column(tie_counts, matrix, live) - count[:, None], 0)
+    others = xp.maximum(map_columns(tie_counts, matrix, live) - count[:, None], 0)
     by_chance = total * (others / total).prod(1)
     copied = live & (4 * by_chance < count - 1) & (count <= xp.maximum(total**0.5, total / 20))
     first = _unsort(order, order[left])

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcde.ask.points import check_model
 from jaxcde.diagnostics.rows import shares_of
 from jaxcde.diagnostics.scores import log_score
-from jaxcde.infer.bootstrap import units
-from jaxcde.model import Model
+from jaxcde.engine.arrays import to_host
+from jaxcde.inference.bootstrap import units
+from jaxcde.model import Model, check_model
 
 
 class Comparison(NamedTuple):
@@ -56,7 +56,7 @@ def compare(
         raise ValueError("These models have different rows or weights. Pass held-out x and y.")
     rows = np.array([score(model, x, y, per_row=True) for model in members], float)
     shares = np.asarray(shares_of(members[0], rows.shape[1], x is not None, weights), float)
-    unit = np.asarray(units(members[0].sample)) if x is None else np.arange(len(shares))
+    unit = np.asarray(units(to_host(members[0].sample))) if x is None else np.arange(len(shares))
     rows, unit, shares = rows[:, shares > 0], unit[shares > 0], shares[shares > 0]
     if missing := np.isnan(rows).any(0).sum():
         raise ValueError(f"{missing:,} row(s) have no score. Drop the rows with missing values.")
@@ -73,7 +73,7 @@ def compare(
 
 
 def _same_rows(first: Model, second: Model) -> bool:
-    a, b = ([m.sample.y.restore(m.sample.y.values), m.sample.shares] for m in (first, second))
+    a, b = ([m.sample.y.rows(), to_host(m.sample).probabilities] for m in (first, second))
     return all(
         p.shape == q.shape and np.allclose(p, q, 1e-4, 1e-5 * np.std(p)) for p, q in zip(a, b)
     )

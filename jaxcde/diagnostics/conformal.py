@@ -1,26 +1,26 @@
 """Prediction sets that cover even if the model is wrong."""
 
-from typing import Any
-
-import jax.numpy as jnp
-from jax import Array
-
-from jaxcde.ask.points import check_model, labelled, one_column, read_levels
-from jaxcde.ask.shape import Regions, regions_at
+from jaxcde.data.arguments import read_levels
+from jaxcde.data.block import Block
 from jaxcde.data.intake import require
 from jaxcde.diagnostics.rows import judged
-from jaxcde.laws.base import Law
-from jaxcde.model import Model
+from jaxcde.distributions.answers import Local
+from jaxcde.distributions.distribution import Regions
+from jaxcde.engine.arrays import namespace, real, to_host
+from jaxcde.engine.shapes import Data, Responses, Values
+from jaxcde.engine.tiles import map_items
+from jaxcde.model import Model, check_density
+from jaxcde.queries.exact import exact
 
 ROUNDING = 1e-5  # Added to the level, so that a row with the critical score is inside its set.
 
 
 def conformal_set(
     model: Model,
-    x_held: Any,
-    y_held: Any = None,
-    x: Any = None,
-    level: Any = 0.9,
+    x_held: Data,
+    y_held: Data = None,
+    x: Data = None,
+    level: Data = 0.9,
     max_count: int = 8,
 ) -> Regions:
     """For each x, intervals that hold its y with a chance of at least `level`.
@@ -31,20 +31,21 @@ def conformal_set(
     or too many rows lie where the model has no mass, the set is all of y's range.
     A `kernel_density` takes only `x_held`.
     """
-    one_column(check_model(model), "conformal_set", ordered=False)
+    check_density(model).sample.y.check_scalar("conformal_set", ordered=False)
     level = read_levels(level, "level", closed=False)
     if x_held is None:
         raise ValueError("x_held is missing. The guarantee needs rows that the model has not seen.")
-    scores = judged(_likelier, model, x_held, y_held)
+    scores = to_host(judged(_likelier, "table", model, x_held, y_held))
+    xp = namespace(scores, level)
     message = "The held-out rows have {count} missing value(s). Drop those rows."
-    require(jnp.isnan(scores).sum(), message, [])
+    require(xp.isnan(scores).sum(), message, [])
     # The slack keeps a rank that is whole from being rounded up to the next.
-    rank = jnp.ceil(level * (len(scores) + 1) * (1 - 1e-7)).astype(int)
-    needed = jnp.append(jnp.sort(scores), 1)[rank - 1] + ROUNDING + 0 * scores.sum()
-    intervals, count = regions_at(model, x, jnp.minimum(needed, 1), max_count)
-    return Regions(labelled(model, intervals), count)
+    rank = xp.ceil(level * (len(scores) + 1) * (1 - 1e-7)).astype(int)
+    needed = xp.append(xp.sort(scores), 1)[rank - 1] + ROUNDING + 0 * scores.sum()
+    return exact(model, x).regions(xp.asarray(xp.minimum(needed, 1), real()), max_count)
 
 
-def _likelier(model: Model, law: Law, point: Array) -> Array:
-    """The mass of the values that are likelier than this one."""
-    return law.tabulate("height", lambda table: table.mass_above(point[0]))
+def _likelier(density: Local, response: Block, y: Responses) -> Values:
+    """The mass of the values that are likelier than each."""
+    table = density.table()
+    return map_items(table.mass_above, y[:, 0], len(table.knots))

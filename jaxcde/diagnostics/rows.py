@@ -1,77 +1,68 @@
-"""A number for each observed row, from the law that the model gives its x."""
+"""A number for each observed row, from the distribution that the model gives its x."""
 
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
-from jaxcde.ask.points import blank, check_model, each_law, shifted
-from jaxcde.data.block import Points
-from jaxcde.data.intake import check_alignment, read_weights
-from jaxcde.engine.compiling import prompt_jit
-from jaxcde.laws.base import Law
+from jaxcde.data.arguments import read_shares
+from jaxcde.data.block import Block, Points
+from jaxcde.data.intake import check_alignment
+from jaxcde.distributions.answers import Local
+from jaxcde.distributions.distribution import Question
+from jaxcde.engine.arrays import blank, namespace, rearranged, to_device, to_host
+from jaxcde.engine.programs import over_items
+from jaxcde.engine.shapes import Data, Responses
 from jaxcde.model import Model
+from jaxcde.queries.exact import Exact, left_out, with_last
 
-Judge = Callable[[Model, Law, Array], Array]  # Of one standardised response.
+Judge = Callable[[Local, Block, Responses], Array]
 MAX_LEFT_OUT = 100_000
 
 
-def observed(model: Model, x: Any, y: Any) -> tuple[Points | None, Points] | None:
-    """Held-out rows, or None for the training rows."""
-    if check_model(model).regression:
-        model.laws()
-    if x is None and y is None:
-        return None
+def held_out(model: Model, x: Data, y: Data) -> tuple[Exact, Points]:
     check_alignment({"x": x, "y": y})
-    x, y = shifted(model, x, y)
-    y = model.sample.y.points(y, "y" if model.conditional else "x")
-    rows = y.values.size // model.sample.y.width
-    if not rows or (x is not None and x.values.size != rows * model.sample.x.width):
-        raise ValueError(f"y has {rows} rows. Pass at least one, and an x for each.")
-    return x and x.replace(single=False), y
+    distribution, y = with_last(model, x, y)
+    y = model.sample.y.points(y, "y").as_rows()
+    if model.sample.x.width:
+        distribution = distribution.replace(items=distribution.items.as_rows())
+    if not len(y) or distribution.shape not in ((), y.shape):
+        raise ValueError(f"y has {len(y)} rows. Pass at least one, and an x for each.")
+    return distribution, y
 
 
-def judged(judge: Judge, model: Model, x: Any, y: Any) -> Array:
-    rows = observed(model, x, y)
-    if rows is None and len(model.sample) > MAX_LEFT_OUT:
-        raise ValueError(
-            f"By leave-one-out this takes up to {MAX_LEFT_OUT:,} rows, and the model has "
-            f"{len(model.sample):,}. Pass held-out x and y."
-        )
-    return _left_out(judge, model) if rows is None else _held_out(judge, model, *rows)
+def judged(judge: Judge, needs: str, model: Model, x: Data, y: Data) -> Array:
+    """For held-out rows, or without them for the training rows."""
+    question = Question(_judged, needs, (judge,))
+    if x is None and y is None:
+        distribution, y = left_out(model), model.sample.y.values
+        if len(y) > MAX_LEFT_OUT:
+            raise ValueError(
+                f"By leave-one-out this takes up to {MAX_LEFT_OUT:,} rows, and the model has "
+                f"{len(y):,}. Pass held-out x and y."
+            )
+    else:
+        distribution, y = held_out(model, x, y)
+    if not distribution.shape:
+        return over_items(lambda y: distribution.ask(question, y), y)
+    scores = distribution.ask(question, paired=(rearranged(lambda a: a[:, None], y),))
+    return rearranged(lambda a: a[:, 0], scores)
 
 
-def shares_of(model: Model, count: int, held_out: bool, weights: Any) -> Array:
+def _judged(density: Local, response: Block, y: Any, judge: Judge) -> Array:
+    if not isinstance(y, Points):  # A training row's is standardised already.
+        return judge(density, response, y)
+    t, missing, _ = response.standardise(y)
+    return blank(judge(density, response, t), missing)
+
+
+def shares_of(model: Model, count: int, held_out: bool, weights: Data) -> Any:
     if not held_out and weights is not None:
         raise ValueError("weights are for held-out rows. The training rows have their own.")
-    if weights is None:
-        return jnp.full(count, 1 / count) if held_out else model.sample.shares
-    checks: list[Any] = [True]
-    weights = read_weights(weights, count, checks)
-    return jnp.where(jnp.array(checks).all(), weights / weights.sum(), jnp.nan)
+    return read_shares(weights, count) if held_out else to_host(model.sample).probabilities
 
 
-def mean(values: Array, shares: Array) -> Array:
+def mean(values: Any, shares: Any) -> Array:
     """Along the last axis. A row without weight may hold anything."""
-    return (jnp.where(shares == 0, 0, values) * shares).sum(-1)
-
-
-@prompt_jit(0)
-def _held_out(judge: Judge, model: Model, x: Points | None, y: Points) -> Array:
-    t, missing, _ = model.sample.y.standardise(y)
-    if x is None:
-        values = each_law(model, x, lambda law: law.over(lambda p: judge(model, law, p), t))
-    else:
-        values = each_law(model, x, lambda law, point: judge(model, law, point), t)
-    return blank(values, missing)
-
-
-@prompt_jit(0)
-def _left_out(judge: Judge, model: Model) -> Array:
-    sample, laws = model.sample, model.laws(True)
-    values = model.each(
-        lambda row: judge(model, laws(sample.x.values[row], row), sample.y.values[row]),
-        jnp.arange(len(sample)),
-    )
-    return blank(values, ~(sample.live & sample.valid))
+    values = to_host(values)
+    return to_device((namespace(values, shares).where(shares == 0, 0, values) * shares).sum(-1))

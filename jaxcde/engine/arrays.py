@@ -10,9 +10,16 @@ import numpy as np
 
 from jaxcde.engine.devices import home
 
+_CONSTANT = np.zeros((), np.float32)
+
 
 def traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def plain(*trees: Any) -> bool:
+    """Whether this is a plain call. Within a `jit`, even a new constant is traced."""
+    return not traced(trees) and not traced(jax.lax.stop_gradient(_CONSTANT))
 
 
 def namespace(*trees: Any) -> Any:
@@ -51,14 +58,38 @@ def wrap(step: Any, period: Any) -> Any:
     return step - period * jnp.round(step / period)
 
 
-def to_device(tree: Any) -> Any:
+def to_host(tree: Any) -> Any:
+    """NumPy's view of what is concrete, on which nothing needs compiling."""
+    return tree if traced(tree) else jax.tree.map(np.asarray, tree)
+
+
+def to_device(tree: Any, sharding: Any = None) -> Any:
     """Cast on the host first, since a cast on the device is compiled. Leaves join any mesh."""
-    sharding = None if traced(tree) else home(tree)
+    sharding = None if traced(tree) else sharding or home(tree)
 
-    def move(leaf: Any) -> jax.Array:
+    def cast(leaf: Any) -> Any:
         if isinstance(leaf, jax.Array):
-            return leaf if sharding is None else jax.device_put(leaf, sharding)
+            return leaf
         leaf = np.asarray(leaf)
-        return jax.device_put(leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype)), sharding)
+        return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
 
-    return jax.tree.map(move, tree)
+    return jax.device_put(jax.tree.map(cast, tree), sharding)
+
+
+def rearranged(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Index or reshape each leaf, on the host if it is concrete: JAX would compile each shape."""
+
+    def apply(leaf: Any) -> Any:
+        if traced(leaf) or not isinstance(leaf, jax.Array):
+            return function(leaf)
+        place = home(leaf) or (leaf.sharding if leaf.committed else None)
+        with jax.ensure_compile_time_eval():
+            return jax.device_put(function(np.asarray(leaf)), place)
+
+    return jax.tree.map(apply, tree)
+
+
+def blank(values: Any, bad: Any) -> Any:
+    """NaN, or a count of 0, where `bad`, which covers the leading axes."""
+    bad = bad.reshape(bad.shape + (1,) * (values.ndim - bad.ndim))
+    return jnp.where(bad, jnp.nan if jnp.issubdtype(values.dtype, jnp.inexact) else 0, values)

@@ -17,7 +17,7 @@ def home(*trees: Any) -> NamedSharding | None:
         concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
         if concrete and isinstance(leaf.sharding, NamedSharding):
             mesh = leaf.sharding.mesh
-            if jax.sharding.get_abstract_mesh().empty:  # As `deal_out` needs them.
+            if jax.sharding.get_abstract_mesh().empty:  # Closures may not hold explicit ones.
                 mesh = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
             return NamedSharding(mesh, WHOLE)
     return None
@@ -42,7 +42,7 @@ def _mesh_of(*trees: Any) -> Any:
     return None if taken or mesh.size < 2 else mesh
 
 
-def share_out(function: Callable[[Any, Any], Any], shared: Any, items: Any) -> Any:
+def sharded_map(function: Callable[[Any, Any], Any], shared: Any, items: Any) -> Any:
     """`function(shared, items)`, with each device that holds those taking a part of the items."""
     mesh, total = _mesh_of(shared, items), len(jax.tree.leaves(items)[0])
     if mesh is None or total < 2:
@@ -56,17 +56,3 @@ def share_out(function: Callable[[Any, Any], Any], shared: Any, items: Any) -> A
 
     mapped = jax.shard_map(part, mesh=mesh, in_specs=WHOLE, out_specs=WHOLE, check_vma=False)
     return mapped(shared, items)
-
-
-def deal_out(function: Callable[[Any], Any], items: Any, like: Any) -> Any:
-    """The same for a function that closes over arrays `like` this, which `shard_map` refuses."""
-    mesh, total = _mesh_of(like, items), len(jax.tree.leaves(items)[0])
-    if mesh is None or mesh.explicit_axes or total < 2:
-        return function(items)
-    size = -(-total // mesh.size)
-    chosen = jnp.minimum(jnp.arange(mesh.size * size), total - 1).reshape(mesh.size, size)
-    apart, whole = (NamedSharding(mesh, spec) for spec in (PartitionSpec(mesh.axis_names), WHOLE))
-    parts = lax.with_sharding_constraint(jax.tree.map(lambda leaf: leaf[chosen], items), apart)
-    out = lax.with_sharding_constraint(jax.vmap(function)(parts), apart)
-    out = lax.with_sharding_constraint(out, whole)
-    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:total], out)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcde.engine import nearby, xla
-from jaxcde.engine.devices import share_out
+from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.lattice import FEWEST_ROWS
 from jaxcde.engine.problem import Problem, Terms
 from jaxcde.engine.tiles import length, tile_size, vmap_in_tiles
@@ -25,7 +25,7 @@ def exact_rows() -> int:
 def lattice_pays(rows: int, pairs: float, axes: int, nodes: int) -> bool:
     """Whether a lattice of so many smooth axes and nodes beats an exact sum over so many pairs."""
     least = FEWEST_ROWS * (1 if jax.default_backend() == "cpu" else 8) * (8 if axes > 2 else 1)
-    return rows >= least and pairs >= max(least**2, 128 * nodes)
+    return rows > least and pairs >= max(least**2, 128 * nodes)
 
 
 def mosaic_obstacle(problem: Problem) -> str | None:
@@ -79,7 +79,9 @@ def _run(problem: Problem) -> list[Terms]:
 
     out = []
     sums = (
-        nearby.sums(problem) if problem.shortlist else share_out(part, problem, problem.labelled())
+        nearby.sums(problem)
+        if problem.shortlist
+        else sharded_map(part, problem, problem.labelled())
     )
     for shift, values in sums:
         # A first sum of size 1 keeps derivatives of ratios and logarithms in range.

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxcde.engine.tiles import split
 
 MAX_AXES = 3  # Smooth ones.
-FEWEST_ROWS = 2**14  # With fewer, exact sums are as fast.
+FEWEST_ROWS = 2**14  # With no more, exact sums are as fast.
 FINE = 4  # Cells in a unit.
 OFFSETS = range(-2, 4)  # The nodes that serve a cell.
 CELLS = 2**14  # Around 0. Rows further out are off every lattice.
@@ -52,7 +52,7 @@ def cells_of(places: Array, count: int = CELLS) -> tuple[Array, Array]:
     return jnp.clip(floor + count // 2, 0, count - 1).astype(jnp.int32), places * FINE - floor
 
 
-class Ruler:
+class Nodes:
     """The `size` nodes that serve the most weight. Gaps and outliers cost none."""
 
     def __init__(self, places: Array, weights: Array, size: int) -> None:
@@ -85,7 +85,7 @@ class Ruler:
         return masses.sum(1)[1 * on], (nearest - CELLS // 2) / FINE
 
 
-def strays(off: Array, room: int) -> tuple[Array, Array, Array]:
+def off_lattice(off: Array, room: int) -> tuple[Array, Array, Array]:
     """`room` positions of rows that are `off` a lattice, which are real, and whether all fit."""
     return jnp.nonzero(off, size=room)[0], jnp.arange(room) < off.sum(), off.sum() <= room
 

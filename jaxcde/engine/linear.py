@@ -1,9 +1,13 @@
-"""Exact products, and the inverse of a small symmetric matrix that may be singular."""
+"""Exact products, and inverses of small symmetric matrices."""
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jaxtyping import Float
 
 from jaxcde.engine.arrays import epsilon
+
+PANEL = 32
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -11,8 +15,12 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def inverse(matrix: Array) -> Array:
-    """Invert (..., p, p) by sweeping each pivot in turn.
+def weighted_sum(weights: Float[Array, " n"], values: Float[Array, "n ..."]) -> Array:
+    return jnp.tensordot(weights, values, 1, precision="highest")
+
+
+def inverse(matrix: Float[Array, "*batch p p"]) -> Float[Array, "*batch p p"]:
+    """Invert by sweeping each pivot in turn.
 
     A pivot lost to rounding is raised to a floor. That shrinks its unknown towards zero, and
     leaves a regular matrix exact.
@@ -27,3 +35,43 @@ def inverse(matrix: Array) -> Array:
         outer = row[..., :, None] * (row / pivot[..., None])[..., None, :]
         matrix = jnp.where(crossed, 0, matrix) - outer
     return -matrix
+
+
+@jax.custom_jvp
+def inverse_root(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
+    """The inverse of the Cholesky factor, by Gaussian elimination. `PANEL` must divide p.
+
+    LAPACK's threads spin while they wait for each other, which costs a busy machine tenfold.
+    """
+    size = len(matrix)
+
+    def panel(k: Array, rest: Array) -> Array:
+        start, index = k * PANEL, jnp.arange(size)
+        rows = lax.dynamic_slice_in_dim(rest, start, PANEL)
+        root = _eliminated(lax.dynamic_slice_in_dim(rows, start, PANEL, 1))
+        # Columns before this panel already hold the answer, and those after it the matrix.
+        rows = dot(root, lax.dynamic_update_slice_in_dim(rows, jnp.eye(PANEL), start, 1))
+        later = index >= start + PANEL
+        rest = jnp.where(later | (index < start), rest, 0) - dot((rows * later).T, rows)
+        return lax.dynamic_update_slice_in_dim(rest, rows * ~later, start, 0)
+
+    return jnp.tril(lax.fori_loop(0, size // PANEL, panel, matrix))
+
+
+def _eliminated(block: Array) -> Array:
+    index = jnp.arange(len(block))
+
+    def step(k: Array, both: Array) -> Array:
+        row = both[k] * lax.rsqrt(both[k, k])
+        factors = jnp.where(index > k, row[: len(block)], 0)[:, None]
+        return jnp.where(index[:, None] == k, row, both - factors * row)
+
+    both = jnp.hstack([block, jnp.eye(len(block))])
+    return lax.fori_loop(0, len(block), step, both)[:, len(block) :]
+
+
+@inverse_root.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    root = inverse_root(*primals)
+    lower = jnp.tri(len(root)) - jnp.eye(len(root)) / 2
+    return root, -dot(lower * dot(dot(root, tangents[0]), root.T), root)

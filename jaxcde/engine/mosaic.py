@@ -35,7 +35,7 @@ def sweep(problem: Problem) -> list[list[Array]]:
     if problem.weights is not None:
         rows.append(problem.weights)
     width = len(rows)
-    layout = jax.eval_shape(problem.pair, *jax.tree.map(_first, (problem.queries, problem.rows)))
+    layout = problem.layout()
     sums_tree = jax.tree.structure([terms.factors for terms in layout])
 
     count = sum(len(terms.factors) for terms in layout)
@@ -154,10 +154,6 @@ def _with_plain_adds(pair: Pair) -> Pair:
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return rewritten
-
-
-def _first(leaf: Array) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((), leaf.dtype)
 
 
 def _pad(values: Array, size: int) -> Array:

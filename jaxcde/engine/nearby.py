@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxcde.engine import xla
 from jaxcde.engine.arrays import compiled_if_traced, namespace
 from jaxcde.engine.problem import Problem, Terms
+from jaxcde.engine.programs import padded_size
 from jaxcde.engine.term import FAR, safe_log
 from jaxcde.engine.tiles import length, patch, tile_size
 
@@ -23,15 +24,18 @@ TRIAL = 4  # Tiles, after which a query knows roughly how many more it needs.
 
 @compiled_if_traced
 def tiling(columns: Any) -> Any:
-    """The rows of an (n, d) matrix in about √n compact tiles. Positions from n on are padding."""
+    """The rows of an (n, d) matrix in about √n compact tiles. Positions from n on are padding.
+
+    Their shape is that for `padded_size(n)` rows.
+    """
     xp, (n, d) = namespace(columns), columns.shape
-    parts = math.ceil((2 * n**0.5) ** (1 / d))
-    order = xp.arange(parts**d * -(-n // parts**d), dtype="int32")[None]
+    parts = math.ceil((2 * padded_size(n) ** 0.5) ** (1 / d))
+    order = xp.arange(parts**d * -(-padded_size(n) // parts**d), dtype="int32")[None]
     for column in columns.T:  # Slabs of equal counts, each cut into slabs along the next column.
         keys = xp.pad(column.astype("float32"), (0, order.size - n), constant_values=xp.inf)
         order = xp.take_along_axis(order, xp.argsort(keys[order]), 1)
         order = order.reshape(len(order) * parts, -1)
-    return order
+    return xp.where(order < n, order, order.size)
 
 
 def boxes(columns: Array, tiles: Array) -> Array:
@@ -44,7 +48,7 @@ def sums(problem: Problem) -> list[Terms]:
     """The wanted sums, each relative to its largest score. The others are 1."""
     assert problem.shortlist is not None
     short, n = problem.shortlist, length(problem.rows)
-    layout = jax.eval_shape(problem.pair, *jax.tree.map(_one, (problem.queries, problem.rows)))
+    layout = problem.layout()
 
     def filled(count: int, score: float, value: float) -> list[Terms]:
         return [
@@ -98,10 +102,6 @@ def sums(problem: Problem) -> list[Terms]:
 
     pending = jnp.stack(short.wanted).any(0)
     return lax.cond(pending.any(), solve, lambda blank: blank, filled(len(pending), 0.0, 1.0))
-
-
-def _one(leaf: Array) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype)
 
 
 def _pair_up(first: Array, second: Array) -> Array:

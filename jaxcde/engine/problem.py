@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 
 from jaxcde.engine.pytree import Pytree, static
@@ -56,6 +57,14 @@ class Problem(Pytree):
     engine: str = static()
     shortlist: Shortlist | None = None
     own: list[Array] | None = None  # The queries' labels, if they are only some of the rows'.
+    count: Array | None = None  # Rows from here on are padding, which has no weight.
+
+    def layout(self) -> list[Terms]:
+        """The shapes of one pair's terms."""
+        one = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), (self.queries, self.rows)
+        )
+        return jax.eval_shape(self.pair, *one)
 
     def labelled(self) -> tuple[Any, list[Array]]:
         return self.queries, self.own or [labels.values for labels in self.labels]

@@ -8,7 +8,7 @@ import jax
 
 
 def static(**options: Any) -> Any:
-    """A field that is part of the program, not of its input."""
+    """Marks a model's field as part of the program, not of its input: `n: int = static()`."""
     return dataclasses.field(metadata={"static": True}, **options)
 
 
@@ -28,3 +28,7 @@ class Pytree:
     def replace(self, **fields: Any) -> Self:
         """A copy with other values in some fields."""
         return dataclasses.replace(self, **fields)  # type: ignore[type-var]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the fields, and nothing that was cached from them."""
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}  # type: ignore[arg-type]

@@ -59,7 +59,7 @@ class Term(NamedTuple):
         size = lax.stop_gradient(jnp.where(total == 0, 1, jnp.abs(total)))
         return Term(peak + jnp.log(size), total / size)
 
-    def shares(self, mass: Any = 1.0) -> "Term":
+    def normalised(self, mass: Any = 1.0) -> "Term":
         """These terms, scaled so that they sum to 1 when each is multiplied by `mass`."""
         _, terms = self.rebased()
         total = multiply(terms.value(), mass).sum(-1, keepdims=True)

@@ -1,7 +1,6 @@
 """Maps that hold one tile at a time, in the backward pass too."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 MAX_OUTPUT_BYTES = 2**34
+SMALLEST_COST = 2048  # Even an item that meets few rows may hold a table.
 
 
 def tile_size() -> int:
@@ -33,13 +33,31 @@ def split(tree: Any, size: int, mode: str = "edge") -> Any:
     return jax.tree.map(fold, tree)
 
 
-def map_tiles(function: Callable[[Any], Any], items: Any, size: int) -> Any:
-    """Apply a function of a batch to `size` items at a time."""
+def map_tiles(function: Callable[[Any], Any], items: Any, size: int, needed: Any = None) -> Any:
+    """Apply a function of a batch to `size` items at a time.
+
+    Tiles that lie beyond the first `needed` items are skipped, and answer 1.
+    """
     total = length(items)
     if total <= max(size, 1):
         return function(items)
-    out = lax.map(jax.checkpoint(function, prevent_cse=False), split(items, size))
+    tiles, function = split(items, size), jax.checkpoint(function, prevent_cse=False)
+    if needed is None:
+        out = lax.map(function, tiles)
+    else:
+
+        def skip(tile: Any) -> Any:
+            return jax.tree.map(jnp.ones_like, jax.eval_shape(function, tile))
+
+        starts = jnp.arange(0, total, jax.tree.leaves(tiles)[0].shape[1])
+        out = lax.map(lambda t: lax.cond(t[0] < needed, function, skip, t[1]), (starts, tiles))
     return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:total], out)
+
+
+def map_items(function: Callable[[Any], Any], items: Any, cost: int, needed: Any = None) -> Any:
+    """`vmap` in tiles, for a function that works on `cost` numbers for each item."""
+    size = min(tile_size() // max(cost, 1), tile_size() // SMALLEST_COST)
+    return map_tiles(jax.vmap(function), items, size, needed)
 
 
 def patch(
@@ -61,36 +79,18 @@ def patch(
     return lax.fori_loop(0, -(-pending.sum() // size), batch, answers)
 
 
-def mend(function: Callable[[Any], Any], items: Any, pending: jax.Array, answers: Any) -> Any:
-    """`patch` for a function of one item, in a form that JAX can differentiate."""
+def fall_back(function: Callable[[Any], Any], items: Any, pending: jax.Array, answers: Any) -> Any:
+    """`patch` in a form that JAX can differentiate, at the price of a sort."""
 
     def batch(item: Any) -> Any:
         items, pending, answers = item
-        fresh = lax.cond(
-            batch_max(pending.any()), lambda: map_items(function, items), lambda: answers
-        )
+        fresh = lax.cond(batch_max(pending.any()), lambda: function(items), lambda: answers)
         return jax.tree.map(lambda new, old: jnp.where(pending, new.T, old.T).T, fresh, answers)
 
     order = jnp.argsort(~pending)
     ordered = jax.tree.map(lambda leaf: leaf[order], (items, pending, answers))
     mended = map_tiles(batch, ordered, max(len(pending) // 1024, 16))
     return jax.tree.map(lambda leaf: leaf.at[order].set(leaf, unique_indices=True), mended)
-
-
-def map_items(function: Callable[[Any], Any], items: Any) -> Any:
-    """`vmap` in tiles, sized from the arrays that `function` makes for one item."""
-    batched = jax.vmap(jax.jit(function))  # The jit lets Python run `function` only once.
-    if length(items) <= 1:
-        return batched(items)
-    mark = 999_983  # An axis of this length is the batch.
-    marked = jax.tree.map(lambda a: jax.ShapeDtypeStruct((mark, *a.shape[1:]), a.dtype), items)
-    program = jax.make_jaxpr(batched)(marked)
-    check_size(sum(a.size * a.dtype.itemsize for a in program.out_avals) // mark * length(items))
-    shapes = set(_shapes(program))
-    each = max([math.prod(s) // mark for s in shapes if mark in s] + [1])
-    shared = max([math.prod(s) for s in shapes if mark not in s] + [1])
-    # Work that all items share is redone for each tile, so a tile should outweigh it.
-    return map_tiles(batched, items, max(tile_size(), 2 * shared) // each)
 
 
 def vmap_in_tiles(function: Callable[[Any], Any], at_once: Callable[[Any], int]) -> Any:
@@ -117,14 +117,6 @@ def check_size(size: int) -> None:
             f"The output would take {size / 2**30:,.1f} GiB, and the limit is "
             f"{MAX_OUTPUT_BYTES >> 30} GiB. Ask for fewer points or draws at a time."
         )
-
-
-def _shapes(program: Any) -> Iterator[tuple[int, ...]]:
-    """The shape of every array that a jaxpr computes, at any depth."""
-    for equation in getattr(program, "eqns", ()):
-        yield from (getattr(out.aval, "shape", ()) for out in equation.outvars)
-        for inner in jax.tree.leaves(equation.params):
-            yield from _shapes(inner)
 
 
 @jax.custom_batching.custom_vmap

@@ -40,24 +40,24 @@ def stream(problem: Problem) -> list[list[Array]]:
     Long vectors of queries meet a few rows at a time, written out. So every sum is an elementwise
     loop, and only the exponentials are stored.
     """
-    rows, _ = _row_tiles(problem, STREAM_ROWS)
+    tiles, _ = _row_tiles(problem, STREAM_ROWS)
     pair = jax.jit(problem.pair)
 
     def block(queries: Any) -> list[list[Array]]:
-        def add_tile(sums: list[list[Array]], rows: Any) -> tuple[list[list[Array]], None]:
+        def add_tile(k: Array, sums: list[list[Array]]) -> list[list[Array]]:
+            rows = jax.tree.map(lambda leaf: leaf[k], tiles)
             terms, keep, weights = _evaluate(problem, _along(queries, 0), _along(rows, 1))
             scales = [_scale(score, keep, weights) for score, _ in terms]
             parts = []
             for j in range(len(keep)):
                 terms = pair(queries[0], jax.tree.map(lambda leaf, j=j: leaf[j], rows[0]))
                 parts.append([[s[j] * f for f in t.factors] for s, t in zip(scales, terms)])
-            return jax.tree.map(
-                lambda total, *more: total + sum(more[1:], more[0]), sums, *parts
-            ), None
+            return jax.tree.map(lambda total, *more: total + sum(more[1:], more[0]), sums, *parts)
 
         terms = pair(queries[0], jax.tree.map(lambda leaf: leaf[0], problem.rows))
         start = [[jnp.zeros(length(queries)) for _ in factors] for _, factors in terms]
-        return lax.scan(add_tile, start, rows)[0]
+        count = length(problem.rows) if problem.count is None else problem.count
+        return lax.fori_loop(0, -(-count // jax.tree.leaves(tiles)[0].shape[1]), add_tile, start)
 
     return map_tiles(block, problem.labelled(), tile_size() // STREAM_ROWS)
 

@@ -1,134 +1,161 @@
 """Response kernels that follow a trend, and that are as wide as the local spread calls for."""
 
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from jaxcde.data.sample import Sample
+from jaxcde.distributions.normals import Components, Normals
+from jaxcde.distributions.warp import Knots, Warp, knots_of, neutral
 from jaxcde.engine.arrays import within
 from jaxcde.engine.linear import dot
+from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Rows, Scalar
+from jaxcde.estimators.learned import USUAL_PULL, Learned
+from jaxcde.estimators.metric import owners
+from jaxcde.estimators.options import Options
+from jaxcde.estimators.smoother import Bandwidth
 from jaxcde.kernels.boundary import Reflected
-from jaxcde.laws.base import Law
-from jaxcde.laws.normals import Normals
-from jaxcde.laws.warp import Knots, Warp, knots_of, neutral
-from jaxcde.smoothing.learned import Learned, assemble_learned, read_learned
-from jaxcde.smoothing.metric import owners
-from jaxcde.smoothing.options import Options
-from jaxcde.smoothing.smoother import Axis
+from jaxcde.model import Densities, each_row
 
 # Of a point, its features and the row left out: the trend there, and every row's residual.
-Trend = Callable[[Array, Array, Array | None], tuple[Array, Array]]
-TYPICAL = 0.1  # The local variance at which the bandwidth "y" is a kernel's width.
+Trend = Callable[[Covariates, Array, Row | None], tuple[Scalar, PerRow]]
+Y_KNOTS = [0, 0.2, 0.5, 0.8, 1]
+START = 0.15  # Of the bandwidth "y", in standard deviations.
+TYPICAL = 0.1  # The local variance at which that bandwidth is a kernel's width.
+SLOPE_RATE = 0.5  # The plane's slope, for a parameter of 1.
+OVERALL_VARIANCE = 4.0  # Of the widest normal, which is for rows that x says nothing of.
+HEAP_WIDTH = 0.4  # Of its resolution, over which a heap among finer values is spread.
+STRATA, STRIDE = 233, 144  # Fibonacci's ratio spreads a run of ties evenly.
+
+
+class KernelShape(NamedTuple):
+    """What `shape["kernels"]` and `shape["stray"]` stand for."""
+
+    keep: Any  # c: how much of its residual a kernel keeps.
+    power: Any  # γ
+    follow: Any  # How much of the residuals' local mean joins the trend.
+    wide_weight: Any
+    stretch: Any  # α
+    wide: Any  # The variances of two wide normals, over σ².
+    wider: Any
+    wider_weight: Any
+    overall_weight: Any
+
+    @classmethod
+    def of(cls, shape: dict[str, Array]) -> "KernelShape":
+        raw, most = (
+            jnp.append(shape["kernels"], shape["stray"]) + np.array(OFFSETS),
+            np.array(CEILINGS),
+        )
+        return cls(*jnp.where(most > 0, most * jax.nn.sigmoid(raw), jnp.exp(raw)))
+
+
+OFFSETS = KernelShape(0.5, 1.5, 2, -2, -2, 1, 4, -4, -4)
+CEILINGS = KernelShape(1.1, 1.1, 1, 0.7, 0, 0, 0, 0.2, 0.1)  # With none, it is an exponential.
 
 
 class AdaptiveKernel(Learned):
     y_knots: Knots
 
-    def axes(self) -> dict[str, Axis]:
+    @classmethod
+    def basis_for(cls, sample: Sample, given: dict[str, Any]) -> dict[str, Any]:
+        if [column.continuous for column in sample.y.columns] != [True]:
+            raise ValueError(
+                "y must be one continuous column for this estimator. Use full_bandwidth."
+            )
+        knots = knots_of(sample.y, sample.live, Y_KNOTS, given.get("y_knots"))
+        return super().basis_for(sample, given) | {"y_knots": knots}
+
+    @property
+    def basis(self) -> dict[str, Any]:
+        return super().basis | {"y_knots": np.array(self.y_knots)}
+
+    def keys(self) -> dict[str, Bandwidth]:
         kernel = self.settings.kernel
         return {
-            "x": self.x_axis(kernel, self.rule(self.sample.x.width)),
-            "y": self.y_axis(kernel, 0.15),
+            "x": self.for_x(kernel, self.rule(self.sample.x.width)),
+            "y": self.for_y(kernel, START),
         }
 
-    def shape(self) -> dict[str, np.ndarray]:
-        slopes = np.zeros(len(owners(self.sample.x)))
-        return super().shape() | {
-            "y_warp": neutral(self.y_knots),
-            "slopes": slopes,
-            "kernels": np.zeros(7),
-            "stray": np.zeros(2),
-        }
+    def shape(self) -> dict[str, Any]:
+        sizes = {"slopes": len(owners(self.sample.x)), "kernels": 7, "stray": 2}
+        return super().shape() | {"y_warp": neutral(self.y_knots)} | jax.tree.map(np.zeros, sizes)
 
-    def trend(self, features: Array, targets: Array) -> Trend:
+    def trend(self, features: Float[Array, "n features"], targets: PerRow) -> Trend:
         """What remains of the targets' trend once a plane is taken out. Here, nothing."""
         return lambda *_: (jnp.zeros(()), targets)
 
-    def laws(self, robust: bool = False) -> Callable[..., Law]:
-        sample, shape, features, axis = (
-            self.sample,
-            self.params["shape"],
-            self.features(),
-            self.axes()["y"],
-        )
-        rows, y, warp = (
-            features(sample.x.values),
-            sample.y.values,
-            Warp(shape["y_warp"], self.y_knots),
-        )
+    def warped(self) -> tuple[Warp, PerRow, PerRow]:
+        """The warp of y, y on its scale with outliers drawn in, and what those lost."""
+        y, warp = self.sample.y, Warp(self.params["shape"]["y_warp"], self.y_knots)
+        tame, whole = warp(jnp.stack([jnp.clip(y.values, *2 * y.fences), y.values]))[..., 0]
+        return warp, tame, whole - tame
+
+    def plane(self, features: Array) -> Array:
+        return dot(features, SLOPE_RATE * self.params["shape"]["slopes"])
+
+    def densities(self, robust: bool = False) -> Densities:
+        sample, features, y = self.sample, self.features(), self.keys()["y"]
         # An outlier keeps its own kernel, but moves the trend and the spread only so far.
-        tame = warp(jnp.clip(y, *2 * sample.y.fences))[:, 0]
-        excess, slopes = warp(y)[:, 0] - tame, shape["slopes"] / 2
-        weigh, trend = self.weigher(rows), self.trend(rows, tame - dot(rows, slopes))
-        bounds = axis.kernels[0] if isinstance(axis.kernels[0], Reflected) else None
-        knobs = shape["kernels"] + np.array([0.5, 1.5, 2, -2, -2, 1, 4])
-        keep, power = 1.1 * jax.nn.sigmoid(knobs[:2])  # c and γ, which may pass 1.
-        follow = jax.nn.sigmoid(knobs[2])  # How much of the residuals' local mean joins the trend.
-        stretch, *factors = jnp.exp(knobs[4:])  # α, and the wide normals' variances over σ².
-        # The shares of those two, and of one as wide as all of y, for rows that x says nothing of.
-        tails = jax.nn.sigmoid(jnp.append(knobs[3], shape["stray"] - 4)) * np.array([0.7, 0.2, 0.1])
-        steepness = warp.slope(y)[:, 0]
+        rows, (warp, tame, excess) = features(sample.x.values), self.warped()
+        weigh, trend = self.weigher(rows), self.trend(rows, tame - self.plane(rows))
+        bounds = y.kernels[0] if isinstance(y.kernels[0], Reflected) else None
+        shape, steepness = KernelShape.of(self.params["shape"]), warp.slope(sample.y.values)[:, 0]
+        tails = jnp.stack([shape.wide_weight, shape.wider_weight, shape.overall_weight])
 
-        def law(x: Array, row: Array | None = None, tied: bool = False) -> Law:
+        def at(x: Covariates, row: Row | None = None, tied: bool = False) -> Normals:
             here = features(x)
-            shares = weigh(x, here, sample.without(row, robust)).shares().value()
+            weights = weigh(x, here, sample.without(row, robust)).normalised().value()
             level, residuals = trend(x, here, row)
-            drift = (shares * residuals).sum()
-            centre, residuals = level + dot(here, slopes) + follow * drift, residuals - drift
-            spread = (shares * residuals**2).sum() + 1e-8
+            drift = (weights * residuals).sum()
+            centre, residuals = level + self.plane(here) + shape.follow * drift, residuals - drift
+            spread = (weights * residuals**2).sum() + 1e-8
             residuals += excess
-            variances = jnp.exp(
-                2 * self.params["y"] + power * jnp.log((spread + stretch * residuals**2) / TYPICAL)
-            )
+            local = (spread + shape.stretch * residuals**2) / TYPICAL
             # No kernel is narrower than y's resolution, wherever it lands on the warped scale.
-            local = (shares * steepness).sum()
-            floor = (axis.finest[0] * local) ** 2 + 1e-9
-            return Normals(
-                (shares * (1 - tails.sum()), centre + keep * residuals, variances + floor),
-                (
-                    tails,
-                    jnp.stack([centre, centre, 0]),
-                    jnp.stack([*(f * spread + floor for f in factors), 4]),
-                ),
-                warp,
-                bounds,
+            floor = (y.finest * sample.y.ties.gap[0] * (weights * steepness).sum()) ** 2 + 1e-9
+            variances = jnp.exp(2 * self.params["y"] + shape.power * jnp.log(local)) + floor
+            wide = [factor * spread + floor for factor in (shape.wide, shape.wider)]
+            kernels = Components(
+                weights * (1 - tails.sum()), centre + shape.keep * residuals, variances
             )
+            others = Components(
+                tails, jnp.stack([centre, centre, 0]), jnp.stack([*wide, OVERALL_VARIANCE])
+            )
+            return Normals(jax.tree.map(jnp.append, kernels, others), warp, bounds)
 
-        return law
+        return at
 
-    def scored(self, robust: bool) -> Array:
-        """Ties are spread over their grain, or the warp would learn to peak on them."""
-        y = self.sample.y
-        if not robust:
-            return y.values
-        places = (
-            jnp.zeros(len(y.values)).at[self.sample.ranking()].set(jnp.arange(len(y.values)) % 233)
-        )
-        offsets = (places[:, None] * 144 % 233 + 0.5) / 233 - 0.5  # Evenly, by Fibonacci's ratio.
-        # A heap among finer values is partly real, so it keeps a broad peak.
-        widths = jnp.clip(y.ties.gap, 0.4 * y.ties.grain, y.ties.grain)
-        return within(y.values + offsets * widths, *y.bounds)
+    def _spread_out(self) -> Array:
+        """y with its ties spread over their resolution, or the warp would learn to peak on them."""
+        y, n = self.sample.y, len(self.sample)
+        offsets = (jnp.arange(n) % STRATA * STRIDE % STRATA + 0.5) / STRATA - 0.5
+        offsets = jnp.zeros(n).at[self.sample.ranking()].set(offsets, unique_indices=True)
+        widths = jnp.clip(y.ties.gap, HEAP_WIDTH * y.ties.resolution, y.ties.resolution)
+        return within(y.values + offsets[:, None] * widths, *y.bounds)
 
-    def prior(self) -> Array:
-        return super().prior() + 2 * (self.params["y"][0] - np.log(0.15)) ** 2
+    def left_out(self, rows: Rows | None, robust: bool) -> Array:
+        def scorer(model: AdaptiveKernel) -> Callable[[Row], Scalar]:
+            at, x = model.densities(robust), model.sample.x.values
+            y = model._spread_out() if robust else model.sample.y.values
+            return lambda row: at(x[row], row).log_density(y[row])
 
+        return each_row(self, scorer, rows)
 
-def y_knots(sample: Sample) -> Knots:
-    if [column.continuous for column in sample.y.columns] != [True]:
-        raise ValueError("y must be one continuous column for this estimator. Use full_bandwidth.")
-    return knots_of(sample.y, sample.live, [0, 0.2, 0.5, 0.8, 1])
+    def prior(self) -> Scalar:
+        return super().prior() + USUAL_PULL * (self.params["y"][0] - np.log(START)) ** 2
 
 
-def adaptive_kernel(x: Any, y: Any, **options: Unpack[Options]) -> AdaptiveKernel:
+def adaptive_kernel(x: Data, y: Data, **options: Unpack[Options]) -> AdaptiveKernel:
     """`full_bandwidth`'s row weights, with normal kernels that adapt, on a learned scale of y.
 
     With rᵢ the residuals from a plane and σ² their local variance, kernel i sits at the trend plus
     c rᵢ, and its variance is h² ((σ² + α rᵢ²)/0.1)^γ. Three wide normals take a small share.
     `bandwidths` has the keys "x", "y" (h) and "shape" (all else, without units).
     """
-    sample = read_learned(x, y, options)
-    return assemble_learned(AdaptiveKernel, sample, options, y_knots=y_knots(sample))
+    return AdaptiveKernel.on(AdaptiveKernel.read(x, y, options), options)

@@ -1,29 +1,28 @@
 """The Akaike-Parzen-Rosenblatt kernel density."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
-import jax.numpy as jnp
-
-from jaxcde.data.intake import Side, build_sample
-from jaxcde.estimators.double_kernel import DoubleKernel
-from jaxcde.kernels.product import Window
-from jaxcde.smoothing.options import Options, assemble, check_names, read_settings, support_for
-from jaxcde.smoothing.smoother import Axis
+from jaxcde.data.intake import Side
+from jaxcde.engine.shapes import Data
+from jaxcde.estimators.options import Options, assemble, read_rows, read_settings, support_for
+from jaxcde.estimators.product import Factors, ProductEstimator
+from jaxcde.estimators.smoother import Bandwidth
 
 
-class KernelDensity(DoubleKernel):
+class KernelDensity(ProductEstimator):
     """A double kernel with no covariates, whose response the user calls x."""
 
     response_key = "x"
+    refused = ("y_kernel", "y_kind", "y_levels", "clip", "fallback")
 
-    def axes(self) -> dict[str, Axis]:
-        return {"x": self.y_axis(self.settings.kernel, self.rule())}
+    def keys(self) -> dict[str, Bandwidth]:
+        return {"x": self.for_y(self.settings.kernel, self.rule())}
 
-    def covariates(self) -> Window:
-        return Window([], jnp.zeros(0), self.sample.x.values)
+    def factors(self) -> Factors:
+        return Factors(self.kernel("x").columns([]), self.kernel("x"))
 
 
-def kernel_density(x: Any, **options: Unpack[Options]) -> KernelDensity:
+def kernel_density(x: Data, **options: Unpack[Options]) -> KernelDensity:
     """The density of x: f(x) = Σ K(x − Xᵢ) / n.
 
     `bandwidths` has the key "x". Its queries take no y: `pdf(model, x)`, `quantile(model, q)`.
@@ -32,9 +31,7 @@ def kernel_density(x: Any, **options: Unpack[Options]) -> KernelDensity:
     >>> print(f"{cde.pdf(cde.kernel_density([-1, 1], bandwidths={'x': 1}), 0):.4f}")
     0.2420
     """
-    check_names(options, without=("y_kernel", "y_kind", "y_levels", "clip", "fallback"))
-    settings = read_settings(options)
+    settings = read_settings(KernelDensity, options)
     support = support_for(settings.kernel, options.get("support"))
     side = Side(x, "x", options.get("kinds"), options.get("levels"), support, varied=True)
-    rows = options.get("weights"), options.get("groups"), options.get("lags")
-    return assemble(KernelDensity, build_sample(None, side, *rows), settings, options).checked()
+    return assemble(KernelDensity, read_rows(None, side, options), settings, options).checked()

@@ -1,40 +1,44 @@
 """The double kernel with a learned metric in x."""
 
-from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Unpack
 
-from jax import Array
-
-from jaxcde.laws.base import Law
-from jaxcde.laws.domains import domain_of
-from jaxcde.laws.mixture import Mixture
-from jaxcde.smoothing.learned import Learned, assemble_learned, read_learned
-from jaxcde.smoothing.options import Options
-from jaxcde.smoothing.smoother import Smoother
+from jaxcde.distributions.knots import domain_of
+from jaxcde.distributions.mixture import Mixture
+from jaxcde.engine.shapes import Covariates, Data, Row, Scalar
+from jaxcde.estimators.learned import Learned
+from jaxcde.estimators.options import Options
+from jaxcde.estimators.smoother import Smoother
+from jaxcde.model import Densities
 
 
 class FullBandwidth(Learned):
-    def laws(self, robust: bool = False) -> Callable[..., Law]:
-        sample, features, axis, y = self.sample, self.features(), self.axes()["y"], self.window("y")
-        weigh, mass = self.weigher(features(sample.x.values)), y.mass()
-        domain = domain_of(y, sample.live) if sample.y.width == 1 else None
+    @property
+    def closed_forms(self) -> set[str]:
+        return {"quantile", "expect"}
 
-        def law(x: Array, row: Array | None = None, tied: bool = False) -> Law:
-            weights = weigh(x, features(x), sample.without(row, robust)).shares(mass)
-            return Mixture(
-                weights, y.widened(axis.param(axis.grain[row]) if tied else None), domain, False
-            )
+    def densities(self, robust: bool = False) -> Densities:
+        sample, features, y = self.sample, self.features(), self.kernel("y")
+        weigh, mass, domain = (
+            self.weigher(features(sample.x.values)),
+            y.mass(),
+            domain_of(y, sample.live),
+        )
 
-        return law
+        def at(x: Covariates, row: Row | None = None, tied: bool = False) -> Mixture:
+            weights = weigh(x, features(x), sample.without(row, robust)).normalised(mass)
+            floors = self.keys()["y"].row_floors(row) if tied else None
+            return Mixture(weights, y.widened(floors), domain, False)
 
-    def penalty(self) -> Array:
+        return at
+
+    def penalty(self) -> Scalar:
         return super().penalty() + Smoother.penalty(self)
 
 
-def full_bandwidth(x: Any, y: Any, **options: Unpack[Options]) -> FullBandwidth:
+def full_bandwidth(x: Data, y: Data, **options: Unpack[Options]) -> FullBandwidth:
     """Row weights from a full bandwidth matrix in x, then the usual kernel for each column of y.
 
     It takes any response: a vector, a category, an angle. `bandwidths` has the keys "x" (each
     column's scale, before the matrix mixes them), "y" and "shape" (all else, without units).
     """
-    return assemble_learned(FullBandwidth, read_learned(x, y, options), options)
+    return FullBandwidth.on(FullBandwidth.read(x, y, options), options)

@@ -1,24 +1,25 @@
 """The local parametric estimator of Hyndman and Yao."""
 
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcde.distributions.density import Density
+from jaxcde.distributions.knots import domain_of
+from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.arrays import epsilon
 from jaxcde.engine.linear import inverse
 from jaxcde.engine.pytree import static
 from jaxcde.engine.roots import invert
+from jaxcde.engine.shapes import Covariates, Data, PerRow, Response, Scalar
 from jaxcde.engine.term import CAP, safe_log
-from jaxcde.engine.tiles import tile_size
+from jaxcde.estimators.base import Estimator, Floors, Formula
 from jaxcde.estimators.local_polynomial import LocalPolynomial
-from jaxcde.laws.base import Law
-from jaxcde.laws.mixture import Mixture
-from jaxcde.smoothing.conditional import Conditional, Floors, Formula
-from jaxcde.smoothing.options import Options, assemble, check_names, read_sample, read_settings
-from jaxcde.smoothing.polynomial import LocalFit, check_degree
+from jaxcde.estimators.options import Options
+from jaxcde.sums.polynomial import LocalFit
 
 Link = Callable[[Array], Array]
 RIDGE = 1e-5  # Where one row holds all the mass, the best slope would be infinite.
@@ -71,29 +72,26 @@ def fit_link(link: Link, weights: Array, basis: Array, targets: Array, level: Ar
     return curve(lax.custom_root(lambda t: evaluate(t)[1], jnp.zeros(size), descend, tangent)[0])
 
 
-class Parametric(Law):
+class Parametric(Density):
     """The double kernel's density, times the ratio that the fitted curve gives at the query."""
 
     def __init__(self, plain: Mixture, basis: Array, link: Link, capped: bool) -> None:
         self.plain, self.basis, self.link, self.capped = plain, basis, link, capped
-        self.domain, self.chunk = plain.domain, tile_size() // 4 // basis.size
+        self.domain, self.compact = plain.domain, plain.compact
 
-    def log_density(self, point: Array) -> Array:
-        window = self.plain.window
-        near, mean = window.near(point), self.plain.weights.times(window.near(point)).sum()
+    def log_density(self, point: Response) -> Scalar:
+        kernel = self.plain.kernel
+        near, mean = kernel.near(point), self.plain.terms.times(kernel.near(point)).sum()
         empty = mean.factor <= 0
         log_mean = jnp.where(empty, 0, mean.log())
         targets = jnp.exp(jnp.minimum(near.score - log_mean, CAP / 2)) * near.factor
         # The link sees the kernel without its units: a number up to 1, which is halved.
         level = jnp.exp(jnp.clip(log_mean, -20, 0)) / 2
-        ratio = fit_link(self.link, self.plain.shares, self.basis, targets, level)
+        ratio = fit_link(self.link, self.plain.weights, self.basis, targets, level)
         score = log_mean + jnp.log(ratio)
         # An extrapolated curve can explode, but no mean of kernels exceeds their peak.
         score = jnp.minimum(score, 1.0) if self.capped else score
-        return jnp.where(empty, -jnp.inf, score) + window.norm(point).log()
-
-    def density(self, point: Array) -> Array:
-        return jnp.exp(self.log_density(point))
+        return jnp.where(empty, -jnp.inf, score) + kernel.norm(point).log()
 
 
 class LocalParametric(LocalPolynomial):
@@ -104,25 +102,40 @@ class LocalParametric(LocalPolynomial):
     def signed(self) -> bool:
         return True
 
-    def formula(self) -> Formula:
-        fit, y = LocalFit(self.sample, self.window("x"), self.degree), self.window("y")
-        domain, capped = self.domain(y), self.settings.form != "raw"
+    @property
+    def closed_forms(self) -> set[str]:
+        return set()
 
-        def law(point: Array, shares: Array, floors: Floors) -> Parametric:
-            weights, offsets = fit.design(point, shares)
+    def checked(self) -> Self:
+        if self.settings.kernel.signed or self.settings.y_kernel.signed:
+            raise ValueError(
+                "kernel must not be negative for local_parametric. Pass one of order 2."
+            )
+        with jax.ensure_compile_time_eval():
+            values = self.link(jnp.linspace(-5, 5, 11)) if callable(self.link) else None
+            if values is None or not ((values > 0).all() and (jnp.diff(values) > 0).all()):
+                raise ValueError("link must be a positive, increasing function, such as jnp.exp.")
+        return super().checked()
+
+    def formula(self) -> Formula:
+        fit, y = LocalFit(self.sample, self.kernel("x"), self.degree), self.kernel("y")
+        domain, capped = domain_of(y, self.sample.live), self.settings.form != "raw"
+
+        def at(x: Covariates, sampling: PerRow, floors: Floors) -> Parametric:
+            weights, offsets = fit.design(x, sampling)
             widths = (jnp.exp(jnp.minimum(self.params["x"][k], 0)) for k in fit.columns)
             offsets = [jnp.clip(offset / width, -8, 8) for offset, width in zip(offsets, widths)]
-            basis = jnp.stack([jnp.ones(len(shares)), *fit.monomials(offsets)])
+            basis = jnp.stack([jnp.ones(len(sampling)), *fit.monomials(offsets)])
             plain = Mixture(weights, y.widened(floors.get("y")), domain, False)
             return Parametric(plain, basis, self.link, capped)
 
-        return law
+        return at
 
-    formula_left_out = Conditional.formula_left_out
+    formula_left_out = Estimator.formula_left_out
 
 
 def local_parametric(
-    x: Any, y: Any, *, degree: int = 1, link: Link = jnp.exp, **options: Unpack[Options]
+    x: Data, y: Data, *, degree: int = 1, link: Link = jnp.exp, **options: Unpack[Options]
 ) -> LocalParametric:
     """link(θ₀), where link(polynomial in x) is fitted to K(y − Yᵢ) by weighted least squares.
 
@@ -135,18 +148,4 @@ def local_parametric(
     >>> print(f"{cde.cdf(model, 1.5, 1.5):.2f}")
     0.50
     """
-    check_names(options)
-    settings = read_settings(options)
-    if settings.kernel.signed or settings.y_kernel.signed:
-        raise ValueError("kernel must not be negative for local_parametric. Pass one of order 2.")
-    _check_link(link)
-    sample = read_sample(x, y, options, settings)
-    fields: dict[str, Any] = {"degree": check_degree(degree, sample), "link": link}
-    return assemble(LocalParametric, sample, settings, options, **fields).checked()
-
-
-def _check_link(link: Link) -> None:
-    with jax.ensure_compile_time_eval():
-        values = link(jnp.linspace(-5, 5, 11)) if callable(link) else None
-        if values is None or not ((values > 0).all() and (jnp.diff(values) > 0).all()):
-            raise ValueError("link must be a positive, increasing function, such as jnp.exp.")
+    return LocalParametric.build(x, y, degree=degree, link=link, **options)

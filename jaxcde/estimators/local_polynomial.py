@@ -1,60 +1,71 @@
 """The local polynomial estimator of Fan, Yao and Tong."""
 
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcde.distributions.corrections import with_tail
+from jaxcde.distributions.knots import domain_of
+from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.pytree import static
+from jaxcde.engine.shapes import Covariates, Data, PerRow, Rows
 from jaxcde.engine.term import Term
+from jaxcde.estimators.base import Estimator, Floors, Formula
 from jaxcde.estimators.double_kernel import DoubleKernel
-from jaxcde.laws.corrections import with_tail
-from jaxcde.laws.mixture import Mixture
-from jaxcde.smoothing.conditional import Conditional, Floors, Formula
-from jaxcde.smoothing.options import Options, assemble, check_names, read_sample, read_settings
-from jaxcde.smoothing.polynomial import ONE_PASS_TERMS, LocalFit, check_degree
+from jaxcde.estimators.options import Options
+from jaxcde.sums.exact import LeftOut
+from jaxcde.sums.polynomial import ONE_PASS_TERMS, LocalFit, check_degree
 
 
-class LocalPolynomial(Conditional):
+class LocalPolynomial(Estimator):
     degree: int = static()
 
     @property
     def signed(self) -> bool:
-        return self.degree > 0 or super().signed
+        return self.degree != 0 or super().signed
 
-    def envelope(self) -> Conditional:
+    @property
+    def closed_forms(self) -> set[str]:
+        return {"expect"} if self.settings.form == "raw" or not self.signed else set()
+
+    def checked(self) -> Self:
+        return super().checked().replace(degree=check_degree(self.degree, self.sample))
+
+    def envelope(self) -> Estimator:
         return DoubleKernel(self.sample, self.params, self.held, None, self.settings).envelope()
 
     def formula(self) -> Formula:
-        fit, y = LocalFit(self.sample, self.window("x"), self.degree), self.window("y")
-        domain, signed = self.domain(y), self.signed
+        fit, y = LocalFit(self.sample, self.kernel("x"), self.degree), self.kernel("y")
+        domain, signed = domain_of(y, self.sample.live), self.signed
         mass = y.mass() if self.proper and not signed else None
 
-        def law(point: Array, shares: Array, floors: Floors) -> Mixture:
-            weights = fit.weights(point, shares)
-            weights = weights if mass is None else weights.shares(mass)
+        def at(x: Covariates, sampling: PerRow, floors: Floors) -> Mixture:
+            weights = fit.weights(x, sampling)
+            weights = weights if mass is None else weights.normalised(mass)
             return Mixture(weights, y.widened(floors.get("y")), domain, signed)
 
-        return law
+        return at
 
-    def formula_left_out(self, robust: bool) -> Array:
-        fit, y = LocalFit(self.sample, self.window("x"), self.degree), self.window("y")
+    def formula_left_out(self, rows: Rows | None, robust: bool) -> Array:
+        fit, y = LocalFit(self.sample, self.kernel("x"), self.degree), self.kernel("y")
         simple = isinstance(y.mass(), float) and not super().signed
         if not (simple and self.degree and fit.size <= ONE_PASS_TERMS):
-            return super().formula_left_out(robust)
-        y = y.widened(self.floors(robust).get("y"))
+            return super().formula_left_out(rows, robust)
+        sums = LeftOut(self.sample, rows, robust, self.settings.engine)
+        points, y = sums.pick(y.data), y.widened(self.floors(rows, robust).get("y"))
 
         def target(query: Any, row: Any) -> list[Term]:
             return [y.pair(query, row)]
 
-        sides = y.query(y.data), y.rows()
-        ((fitted, plain),) = fit.left_out(target, sides, [y], robust, self.settings.engine)
+        sides = y.query(points), y.rows()
+        ((fitted, plain),) = fit.left_out(target, sides, [y], sums)
         scores = with_tail(fitted.log(), plain.log()) if self.proper else fitted.log()
-        return scores + jnp.asarray(y.norm(y.data).score)
+        return scores + jnp.asarray(y.norm(points).score)
 
 
 def local_polynomial(
-    x: Any, y: Any, *, degree: int = 1, **options: Unpack[Options]
+    x: Data, y: Data, *, degree: int = 1, **options: Unpack[Options]
 ) -> LocalPolynomial:
     """The intercept of a polynomial in x, fitted to K(y − Yᵢ) by weighted least squares.
 
@@ -67,8 +78,4 @@ def local_polynomial(
     >>> print(f"{cde.mean(model, 0.5):.3f}")
     1.000
     """
-    check_names(options)
-    settings = read_settings(options)
-    sample = read_sample(x, y, options, settings)
-    degree = check_degree(degree, sample)
-    return assemble(LocalPolynomial, sample, settings, options, degree=degree).checked()
+    return LocalPolynomial.build(x, y, degree=degree, **options)

@@ -11,40 +11,32 @@ import numpy as np
 from jax import Array
 
 from jaxcde import kernels
-from jaxcde.engine.arrays import namespace
+from jaxcde.data.arguments import choose
+from jaxcde.distributions.knots import Domain, domain_of
+from jaxcde.distributions.margins import Margin, Warped, cumulative, smooth_cdf, transform
+from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.lattice import FEWEST_ROWS
 from jaxcde.engine.pytree import static
+from jaxcde.engine.shapes import Data, PerRow
 from jaxcde.engine.term import Term
-from jaxcde.kernels import Kernel, Symmetric
+from jaxcde.estimators.base import Estimator, Floors
+from jaxcde.estimators.options import Options, assemble, read_sample, read_settings
+from jaxcde.estimators.product import Factors, ProductEstimator
+from jaxcde.estimators.smoother import Bandwidth
+from jaxcde.kernels import ColumnKernel, Kernel
 from jaxcde.kernels.beta import UNIFORM_SD, arc
 from jaxcde.kernels.boundary import LocalLinear, NormalScores, Reflected, Truncated
 from jaxcde.kernels.categories import Cells, Relative
-from jaxcde.kernels.product import Window
-from jaxcde.laws.base import Law
-from jaxcde.laws.domains import Domain, domain_of
-from jaxcde.laws.margins import Margin, Warped, cumulative, smooth_cdf, transform
-from jaxcde.laws.mixture import Mixture
-from jaxcde.smoothing.binned import NodeWeights
-from jaxcde.smoothing.conditional import Conditional, Floors, Formula
-from jaxcde.smoothing.options import (
-    Options,
-    assemble,
-    check_names,
-    choose,
-    read_sample,
-    read_settings,
-)
-from jaxcde.smoothing.ratios import Factor
-from jaxcde.smoothing.separable import Separable
-from jaxcde.smoothing.smoother import Axis
+from jaxcde.kernels.product import ProductKernel
 
+PROBES = 64  # The rows at which the steepness of a margin is measured.
 BOUNDARIES = (None, "none", "reflection", "normal_scores", "local_polynomial")
 
 
-@functools.cache
-def unit_kernel(base: Kernel, boundary: str | None) -> Kernel:
+@functools.lru_cache
+def unit_kernel(base: ColumnKernel, boundary: str | None) -> ColumnKernel:
     """A kernel on [0, 1]."""
-    if not isinstance(base, Symmetric):
+    if not isinstance(base, Kernel):
         return base
     if boundary == "normal_scores":
         return NormalScores(base)
@@ -54,10 +46,10 @@ def unit_kernel(base: Kernel, boundary: str | None) -> Kernel:
     return adapted(base, 0.0, 1.0, UNIFORM_SD)
 
 
-class QuantileCopula(Separable):
+class QuantileCopula(ProductEstimator):
     """Continuous columns, and an ordered response, go through their margins. Others do not."""
 
-    margin_kernel: Kernel = static()
+    margin_kernel: ColumnKernel = static()
     boundary: str | None = static()
     response_key = "margin"
 
@@ -74,41 +66,38 @@ class QuantileCopula(Separable):
         """One covariate's ranks are uniform, so the published formula has no denominator."""
         return self.proper or self._x_ranked.tolist() != [True]
 
-    def axes(self) -> dict[str, Axis]:
-        def on_ranks(axis: Axis, base: Kernel, ranked: Any, share: float) -> Axis:
-            unit, ties = unit_kernel(base, self.boundary), axis.block.ties
-            ranked, xp = np.array(ranked, bool), namespace(axis.finest)
-            return axis._replace(
-                kernels=[unit if flag else kernel for flag, kernel in zip(ranked, axis.kernels)],
-                share=self.rule(),
-                finest=xp.where(ranked, share * ties.rank_gap, axis.finest),
-                grain=axis.grain
-                if axis.grain is None
-                else xp.where(ranked, share * ties.rank_grain, axis.grain),
-                ranked=ranked,
-            )
+    @property
+    def signed(self) -> bool:
+        return any(kernel.signed for kernel in self.columns())
 
-        x, y = (
-            self.x_axis(self.margin_kernel, self.rule(1)),
-            self.y_axis(self.margin_kernel, self.rule(1)),
-        )
+    @property
+    def closed_forms(self) -> set[str]:
+        return {"quantile"} if self.proper and not self.signed else set()
+
+    def keys(self) -> dict[str, Bandwidth]:
+        def on_ranks(own: Bandwidth, base: ColumnKernel, ranked: Any) -> Bandwidth:
+            unit = unit_kernel(base, self.boundary)
+            columns = [unit if flag else kernel for flag, kernel in zip(ranked, own.kernels)]
+            return own._replace(kernels=columns, rule=self.rule(), ranked=np.array(ranked, bool))
+
+        x, y = (side(self.margin_kernel, self.rule(1)) for side in (self.for_x, self.for_y))
         return {
-            "x": on_ranks(x, self.settings.kernel, self._x_ranked, 1 / 4),
-            "y": on_ranks(y, self.settings.y_kernel, self._y_ranked, 1 / 2),
+            "x": on_ranks(x, self.settings.kernel, self._x_ranked),
+            "y": on_ranks(y, self.settings.y_kernel, self._y_ranked),
             "margin": y,
             "x_margin": x,
         }
 
-    def envelope(self) -> Conditional:
+    def envelope(self) -> Estimator:
         boundary = "reflection" if self.boundary == "local_polynomial" else self.boundary
         return super().envelope().replace(boundary=boundary)
 
-    def neighbourhood(self) -> Window:
-        """The copula's window at the centre of a normal margin, carried to every x."""
-        axes = self.axes()
-        share = self.params["x"] - axes["x"].param(1.0)
+    def neighbourhood(self) -> ProductKernel:
+        """The copula's kernel at the centre of a normal margin, carried to every x."""
+        keys = self.keys()
+        share = self.params["x"] - keys["x"].param(1.0)
         params = jnp.where(self._x_ranked, share, self.params["x"])
-        return Window(axes["x_margin"].kernels, params, self.sample.x.values)
+        return ProductKernel(keys["x_margin"].kernels, params, self.sample.x.values)
 
     def _ranks(self, rows: Array) -> Callable[[Array], Array]:
         running, size = cumulative(rows, self.sample.row_weights, None, rows), self.sample.size
@@ -116,7 +105,7 @@ class QuantileCopula(Separable):
 
     @property
     def _rough(self) -> bool:
-        return self.settings.engine in ("auto", "lattice") and len(self.sample) >= FEWEST_ROWS
+        return self.settings.engine in ("auto", "lattice") and len(self.sample) > FEWEST_ROWS
 
     def x_transform(self) -> Callable[[Array], Array]:
         """The map of (..., d) covariates onto the copula's axes."""
@@ -139,99 +128,66 @@ class QuantileCopula(Separable):
 
         return to_copula
 
-    def response(self) -> tuple[Window, list[Margin | None]]:
-        """The window on the copula's y axes, and the margin behind each."""
-        own, unit_kernels = self.window("margin"), list(self.axes()["y"].kernels)
+    def response(self) -> tuple[ProductKernel, list[Margin | None]]:
+        """The kernel on the copula's y axes, and the margin behind each."""
+        own, unit_kernels = self.kernel("margin"), list(self.keys()["y"].kernels)
         margins: list[Margin | None] = []
         for k, ranked in enumerate(self._y_ranked):
-            window = own.column(k)
+            column = own.column(k)
             if not ranked:
                 margins.append(None)
-            elif levels := window.kernels[0].levels:
-                weights = Term(0.0, self.sample.shares).shares(window.mass())
-                law = Mixture(weights, window, None, False)
-                shares = jax.vmap(law.density)(jnp.arange(levels)[:, None] * 1.0)
+            elif levels := column.kernels[0].levels:
+                weights = Term(0.0, self.sample.probabilities).normalised(column.mass())
+                shares = Mixture(weights, column, None, False).pdf(
+                    jnp.arange(levels)[:, None] * 1.0
+                )
                 shares = jnp.maximum(shares, 1e-12)
                 unit_kernels[k] = Cells(unit_kernels[k], shares)
                 margins.append(
-                    Margin(dataclasses.replace(window, kernels=[Relative(shares)]), None)
+                    Margin(dataclasses.replace(column, kernels=[Relative(shares)]), None)
                 )
             elif self.proper:
                 margins.append(
-                    Margin(window, smooth_cdf(window, self.sample.row_weights, self._rough))
+                    Margin(column, smooth_cdf(column, self.sample.row_weights, self._rough))
                 )
             else:
-                margins.append(Margin(window, self._ranks(window.data[:, 0])))
-        return Window(unit_kernels, self.params["y"], transform(margins, own.data)), margins
+                margins.append(Margin(column, self._ranks(column.data[:, 0])))
+        return ProductKernel(unit_kernels, self.params["y"], transform(margins, own.data)), margins
 
-    def _domain(self, k: int, margin: Margin | None) -> Domain:
+    def _domain(self, k: int, margin: Margin | None) -> Domain | None:
         """Fine enough for the margin's kernel and for the copula's, where G is steepest."""
         if margin is None:
-            return domain_of(self.window("y").column(k), self.sample.live)
+            return domain_of(self.kernel("y").column(k), self.sample.live)
         if margin.cdf is None:
-            return domain_of(margin.window, self.sample.live)
-        sd = jnp.exp(margin.window.params[0])
-        rows = margin.window.data[:: max(len(self.sample) // 64, 1), 0]
+            return domain_of(margin.kernel, self.sample.live)
+        sd = jnp.exp(margin.kernel.params[0])
+        rows = margin.kernel.data[
+            self.sample.live.argmax() + np.arange(PROBES) * self.sample.live.sum() // PROBES, 0
+        ]
         turn = arc(margin.transform(rows + sd)) - arc(margin.transform(rows - sd))
-        unit = self.axes()["y"].kernels[k].unit
+        unit = self.keys()["y"].kernels[k].unit
         finest = 2 * sd * jnp.exp(self.params["y"][k]) * (UNIFORM_SD / unit) / turn.max()
         # Ranks make a step function, which only many nodes integrate well.
-        return domain_of(margin.window, self.sample.live, finest if self.proper else finest / 8)
+        return domain_of(margin.kernel, self.sample.live, finest if self.proper else finest / 8)
 
-    def copula(self, to_copula: Callable[[Array], Array], y: Window) -> Callable[..., Mixture]:
-        """The formula for v given u."""
-        x = dataclasses.replace(self.window("x"), data=to_copula(self.sample.x.values))
-        mass, signed = y.mass() if self.proper and not self.signed else 1.0, self.signed
-        domain = self.domain(y)
+    def factors(self) -> Factors:
+        to_u, (y, margins) = self.x_transform(), self.response()
+        x = dataclasses.replace(self.kernel("x"), data=to_u(self.sample.x.values))
+        return Factors(x, y, to_u, functools.partial(transform, margins), tuple(margins))
 
-        def law(u: Array, shares: Array, floors: Floors) -> Mixture:
-            weights = x.weight(x.near(u)).times(Term(0.0, shares))
-            weights = weights.shares(mass) if self.divides else weights.times(x.norm(u))
-            return Mixture(weights, y.widened(floors.get("y")), domain, signed)
+    def in_y(self, factors: Factors) -> Callable[[Mixture, PerRow, Floors, Any], Warped]:
+        domains = [self._domain(k, margin) for k, margin in enumerate(factors.margins)]
 
-        return law
-
-    def formula(self) -> Formula:
-        to_copula, (y, margins) = self.x_transform(), self.response()
-        copula, exact = self.copula(to_copula, y), self.proper and not self.signed
-        domains = [self._domain(k, margin) for k, margin in enumerate(margins)]
-
-        def law(point: Array, shares: Array, floors: Floors) -> Warped:
-            inner = copula(to_copula(point), shares, floors)
-            widened = [
-                m and dataclasses.replace(m, window=m.window.widened(_column(floors, k)))
-                for k, m in enumerate(margins)
+        def warped(copula: Mixture, weights: PerRow, floors: Floors, margins: Any) -> Warped:
+            margins = [
+                m._replace(kernel=m.kernel.widened(floors["margin"][k, None]))
+                if m and floors
+                else m
+                for k, m in enumerate(margins or factors.margins)
             ]
-            return Warped(inner, widened, shares, domains, exact)
+            return Warped(copula, margins, weights, domains, self.proper and not self.signed)
 
-        return law
-
-    def binned_laws(self) -> Callable[[Array], tuple[Law, Array]]:
-        to_copula, (margin,), copula = self.x_transform(), self.response()[1], super().binned_laws()
-        domains, shares, fits = [self._domain(0, margin)], self.sample.shares, jnp.ones((), bool)
-        if margin:
-            nothing = Window([], jnp.zeros(0), self.sample.x.values[:, :0])
-            binned = NodeWeights(nothing, margin.window, self.sample.row_weights)
-            (_, shares), fits = binned(jnp.zeros(0))
-            margin = dataclasses.replace(margin, window=binned.window)
-
-        def law(point: Array) -> tuple[Law, Array]:
-            inner, good = copula(to_copula(point))
-            assert isinstance(inner, Mixture)
-            return Warped(inner, [margin], shares, domains, True), good & fits
-
-        return law
-
-    def factors(self, floors: Floors, points: tuple[Array, Array] | None) -> list[Factor]:
-        to_copula, (y, margins) = self.x_transform(), self.response()
-        x = dataclasses.replace(self.window("x"), data=to_copula(self.sample.x.values))
-        u, v = (to_copula(points[0]), transform(margins, points[1])) if points else (x.data, y.data)
-        at = points[1] if points else self.sample.y.values
-        return [Factor(x, u), Factor(y, v, floors.get("y"), self.proper)] + [
-            Factor(margin.window, at[:, k : k + 1], _column(floors, k), True)
-            for k, margin in enumerate(margins)
-            if margin
-        ]
+        return warped
 
     def lattice_obstacle(self) -> str | None:
         ordered = any(column.kind == "ordered" for column in self.sample.y.columns)
@@ -240,13 +196,9 @@ class QuantileCopula(Separable):
         return super().lattice_obstacle()
 
 
-def _column(floors: Floors, k: int) -> Array | None:
-    return floors["margin"][..., k : k + 1] if floors else None
-
-
 def quantile_copula(
-    x: Any,
-    y: Any,
+    x: Data,
+    y: Data,
     *,
     margin_kernel: str | Kernel = "gaussian",
     boundary: str | None = None,
@@ -265,12 +217,11 @@ def quantile_copula(
     >>> print(f"{cde.cdf(model, 3, 3):.2f}")
     0.50
     """
-    check_names(options)
-    settings = read_settings(options, "beta")
+    settings = read_settings(QuantileCopula, options, "beta")
     margin = kernels.get(margin_kernel, "margin_kernel")
-    if not isinstance(margin, Symmetric) or margin.signed:
+    if not isinstance(margin, Kernel) or margin.signed:
         raise ValueError("margin_kernel must be symmetric and never negative, as 'gaussian' is.")
-    fixed = isinstance(settings.kernel, Symmetric) or isinstance(settings.y_kernel, Symmetric)
+    fixed = isinstance(settings.kernel, Kernel) or isinstance(settings.y_kernel, Kernel)
     if choose("boundary", boundary, BOUNDARIES) not in (None, "none") and not fixed:
         raise ValueError("boundary corrects a symmetric kernel. Pass kernel='gaussian' with it.")
     sample = read_sample(x, y, options)

@@ -1,7 +1,7 @@
 """Nadaraya-Watson and local polynomial regression."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn, Unpack
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -9,90 +9,93 @@ import numpy as np
 from jax import Array
 
 from jaxcde.data.columns import Column
-from jaxcde.data.intake import Side, build_sample
+from jaxcde.data.intake import Side
 from jaxcde.data.reading import read
 from jaxcde.engine.arrays import epsilon, to_device, traced
+from jaxcde.engine.linear import weighted_sum
+from jaxcde.engine.programs import over_items
 from jaxcde.engine.pytree import static
+from jaxcde.engine.shapes import Covariates, Data, Response, Row, Rows
 from jaxcde.engine.term import Term
-from jaxcde.engine.tiles import map_items
-from jaxcde.laws.base import weighted_sum
-from jaxcde.smoothing import clipping
-from jaxcde.smoothing.options import Options, assemble, check_names, read_settings, support_for
-from jaxcde.smoothing.polynomial import ONE_PASS_TERMS, LocalFit, check_degree
-from jaxcde.smoothing.smoother import Axis, Smoother
+from jaxcde.estimators import clipping
+from jaxcde.estimators.options import Options, assemble, read_rows, read_settings, support_for
+from jaxcde.estimators.smoother import Bandwidth, Smoother
+from jaxcde.model import each_row
+from jaxcde.sums.exact import LeftOut
+from jaxcde.sums.polynomial import ONE_PASS_TERMS, LocalFit, check_degree
 
 
 class KernelRegression(Smoother):
     """The sample's y holds ψ(Y)."""
 
     degree: int = static()
+    refused = ("y_kernel", "y_kind", "y_levels", "support")
 
-    @property
-    def regression(self) -> bool:
-        return True
+    def keys(self) -> dict[str, Bandwidth]:
+        smooth = sum(not column.levels for column in self.sample.x.columns)
+        return {"x": self.for_x(self.settings.kernel, self.rule(smooth))}
 
-    @property
-    def plain(self) -> bool:
-        return self.settings.ordinary and not self.degree
-
-    def axes(self) -> dict[str, Axis]:
-        return {"x": self.x_axis(self.settings.kernel, self.rule())}
-
-    def laws(self, robust: bool = False) -> NoReturn:
-        raise ValueError(
-            "model is a regression, which has only a mean. For a distribution, fit a conditional "
-            "density such as double_kernel."
-        )
+    def _fit(self) -> LocalFit:
+        return LocalFit(self.sample, self.kernel("x"), self.degree)
 
     def _clipped(self, fitted: Array, overall: Array, swap: Array, share: Any) -> Array:
         block, share = self.sample.y, jnp.asarray(share)[..., None]
         zero = -(block.origin + block.shift) / block.scale
         return share * jnp.where(swap[..., None], overall, fitted) + (1 - share) * zero
 
-    def means(self) -> Callable[[Array], Array]:
-        fit = LocalFit(self.sample, self.window("x"), self.degree)
-        shares, y = self.sample.shares, self.sample.y.values
+    def means(self) -> Callable[[Covariates], Response]:
+        """The map from one x to the mean response, less the block's centre."""
+        fit, weights, y = self._fit(), self.sample.probabilities, self.sample.y.values
 
-        def mean(x: Array) -> Array:
-            fitted = weighted_sum(fit.weights(x, shares).value(), y)
+        def mean(x: Covariates) -> Response:
+            fitted = weighted_sum(fit.weights(x, weights).value(), y)
             if clipping.applies(self):
-                overall = weighted_sum(shares, y)
-                fitted = self._clipped(fitted, overall, *clipping.at(self, x, shares))
+                fitted = self._clipped(
+                    fitted, weighted_sum(weights, y), *clipping.at(self, x, weights)
+                )
             return self.sample.y.offsets(fitted)
 
         return mean
 
-    def left_out(self, robust: bool, rows: Array | None = None) -> Array:
-        sample, fit = self.sample, LocalFit(self.sample, self.window("x"), self.degree)
-        few, rows = rows is not None, jnp.arange(len(sample)) if rows is None else rows
-        # An outlier would spoil its neighbours' residuals as well as its own.
-        y = jnp.clip(sample.y.values, *sample.y.fences) if robust else sample.y.values
+    def _targets(self, robust: bool) -> Array:
+        """An outlier would spoil its neighbours' residuals as well as its own."""
+        return (
+            jnp.clip(self.sample.y.values, *self.sample.y.fences)
+            if robust
+            else self.sample.y.values
+        )
 
-        def refit(row: Array) -> Array:
-            weights = fit.weights(sample.x.values[row], sample.without(row, robust))
-            return weighted_sum(weights.value(), y)
+    def left_out(self, rows: Rows | None, robust: bool) -> Array:
+        y, sums = self._targets(robust), LeftOut(self.sample, rows, robust, self.settings.engine)
 
-        if few or fit.size * y.shape[1] > ONE_PASS_TERMS:
-            fitted = self.each(refit, rows)
+        def refitter(model: KernelRegression) -> Callable[[Row], Response]:
+            sample, fit, y = model.sample, model._fit(), model._targets(robust)
+            return lambda row: weighted_sum(
+                fit.weights(sample.x.values[row], sample.without(row, robust)).value(), y
+            )
+
+        def averager(model: KernelRegression) -> Callable[[Row], Response]:
+            return lambda row: weighted_sum(
+                model.sample.without(row, robust), model._targets(robust)
+            )
+
+        if self._fit().size * y.shape[1] > ONE_PASS_TERMS:
+            fitted = each_row(self, refitter, rows)
         else:
-            fits = fit.left_out(
-                lambda _, row: [Term(0.0, value) for value in row],
-                ((), list(y.T)),
-                [],
-                robust,
-                self.settings.engine,
+            fits = self._fit().left_out(
+                lambda _, row: [Term(0.0, value) for value in row], ((), list(y.T)), [], sums
             )
             fitted = jnp.stack([intercept.factor for intercept, _ in fits], 1)
         if clipping.applies(self):
-            overall = map_items(lambda row: weighted_sum(sample.without(row, robust), y), rows)
-            swap, share = clipping.left_out(self, robust)
-            fitted = self._clipped(fitted, overall, swap[rows], (share + 0.0 * swap)[rows])
-        return y[rows] - fitted
+            fitted = self._clipped(
+                fitted, each_row(self, averager, rows), *clipping.left_out(self, sums)
+            )
+        return sums.pick(y) - fitted
 
 
 def _apply(psi: Callable[[Array], Array], y: Any) -> Array:
-    table = read(y, "y")
-    rows = table.encode([Column(c.name) for c in table.found], "y")
+    frame = read(y, "y")
+    rows = frame.encode([Column(c.name) for c in frame.found], "y")
     if not traced(rows):
         known = np.ma.masked_invalid(rows)
         if np.any((epsilon() * abs(known.mean(0)) > 0.01 * known.std(0)) & (known.std(0) > 0)):
@@ -102,12 +105,12 @@ def _apply(psi: Callable[[Array], Array], y: Any) -> Array:
         value = jnp.asarray(psi(row[0] if len(row) == 1 else row), float)
         return jnp.where(jnp.isfinite(row).all(), value, jnp.nan)  # psi must not hide a gap.
 
-    return jax.vmap(one)(to_device(rows))
+    return over_items(jax.vmap(one), to_device(rows))
 
 
 def kernel_regression(
-    x: Any,
-    y: Any,
+    x: Data,
+    y: Data,
     *,
     psi: Callable[[Array], Array] | None = None,
     degree: int = 0,
@@ -123,14 +126,11 @@ def kernel_regression(
     >>> print(f"{cde.mean(cde.kernel_regression([0, 1, 2], [0, 2, 4], degree=1), 0.5):.3f}")
     1.000
     """
-    check_names(options, without=("y_kernel", "y_kind", "y_levels", "support"))
-    settings = read_settings(options)
-    sample = build_sample(
+    settings = read_settings(KernelRegression, options)
+    sample = read_rows(
         Side(x, "x", options.get("kinds"), options.get("levels"), support_for(settings.kernel)),
         Side(y, "y", "continuous") if psi is None else Side(_apply(psi, y), "psi(y)"),
-        options.get("weights"),
-        options.get("groups"),
-        options.get("lags"),
+        options,
     )
     return assemble(
         KernelRegression, sample, settings, options, degree=check_degree(degree, sample)

@@ -1,23 +1,31 @@
 """Adaptive kernels about a smooth trend, which is refitted without each row that is left out."""
 
-from typing import Any, Self, Unpack
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
+from jaxtyping import Float
 
 from jaxcde.data.sample import Sample
-from jaxcde.engine.linear import dot
-from jaxcde.estimators.adaptive import AdaptiveKernel, Trend, y_knots
-from jaxcde.smoothing.learned import assemble_learned, read_learned
-from jaxcde.smoothing.metric import Metric, no_mixing
-from jaxcde.smoothing.options import Options
-from jaxcde.smoothing.smoother import Axis
+from jaxcde.engine.arrays import namespace
+from jaxcde.engine.linear import dot, inverse_root
+from jaxcde.engine.programs import padded_size, program
+from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Scalar
+from jaxcde.estimators.adaptive import AdaptiveKernel, Trend
+from jaxcde.estimators.metric import Metric, no_mixing
+from jaxcde.estimators.options import Options
+from jaxcde.estimators.smoother import Bandwidth
 
 CENTRES = 256
-MAX_ROWS = 4_000_000  # A query holds three arrays of rows by centres.
+MAX_ROWS = 4_000_000  # A fit holds three arrays of rows by centres.
+WIDENING = 3  # The residuals from a trend vary slowly, so their kernel starts so much wider.
+LENGTH = 0.7  # Of a bump at the start, for each root of a covariate.
+JITTER = 1e-4
+RIDGE = 0.03
+LEAST_RIDGE, RIDGE_PER_ROW = 2e-4, 2e-7  # Under these, rounding would let a row predict itself.
 
 
 @jax.custom_jvp
@@ -33,20 +41,58 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return _matern(*primals), -5 / 6 * (1 + r) * jnp.exp(-r) * tangents[0]
 
 
-def _inverse_root(matrix: Array) -> Array:
-    return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True)
+class RidgeFit(NamedTuple):
+    """The hat matrix is S @ S.T times the weights, with scores S = bumps @ (root @ whiten).T."""
+
+    whiten: Float[Array, "centres centres"]
+    root: Float[Array, "centres centres"]
+    coefficients: Float[Array, " centres"]
+    errors: PerRow
+    leverage: PerRow
+    unexplained: PerRow  # What the centres miss of each row's bump, over the ridge.
+    own: PerRow  # The weight of each row and its copies.
+    ridge: Scalar
 
 
 class TrendKernel(AdaptiveKernel):
     """The trend is a kernel ridge regression on Matérn bumps at a few of the rows."""
 
-    centres: Array
+    centres: Float[Array, "centres d"]
+    used: Array  # In a small sample, some centres are padding.
+    fit: RidgeFit | None = None  # Only in a `prepared` copy.
 
-    def axes(self) -> dict[str, Axis]:
-        axes = super().axes()
-        return axes | {"x": axes["x"]._replace(share=3 * axes["x"].share)}
+    @classmethod
+    def basis_for(cls, sample: Sample, given: dict[str, Any]) -> dict[str, Any]:
+        if sample.groups is not None:
+            raise ValueError(
+                "trend_kernel cannot leave out `groups` or `lags`. Use adaptive_kernel."
+            )
+        if len(sample) > MAX_ROWS:
+            raise ValueError(
+                f"x has {len(sample):,} rows, and trend_kernel, a part of the default, takes up to "
+                f"{MAX_ROWS:,}. Pass a subsample, or `fit` estimator=adaptive_kernel."
+            )
+        if "centres" in given:
+            centres = np.reshape(given["centres"], (-1, sample.x.width))[:CENTRES]
+            count, size = len(centres), padded_size(max(len(centres), min(len(sample), CENTRES)))
+            centres = centres.take(np.arange(size), 0, mode="clip")
+        else:
+            count, size = sample.live.sum(), min(padded_size(len(sample)), CENTRES)
+            centres = namespace(sample).asarray(sample.x.values)[sample.spaced(CENTRES)[:size]]
+        return super().basis_for(sample, given) | {
+            "centres": centres,
+            "used": np.arange(size) < count,
+        }
 
-    def shape(self) -> dict[str, np.ndarray]:
+    @property
+    def basis(self) -> dict[str, Any]:
+        return super().basis | {"centres": np.asarray(self.centres)[np.asarray(self.used)]}
+
+    def keys(self) -> dict[str, Bandwidth]:
+        keys = super().keys()
+        return keys | {"x": keys["x"]._replace(rule=WIDENING * keys["x"].rule)}
+
+    def shape(self) -> dict[str, Any]:
         x = self.sample.x
         return super().shape() | {
             "trend": np.zeros(x.width),
@@ -54,84 +100,102 @@ class TrendKernel(AdaptiveKernel):
             "ridge": np.zeros(2),
         }
 
-    def moved_to(self, sample: Sample) -> Self:
-        return super().moved_to(sample).replace(centres=sample.spaced(CENTRES))
+    def _bumps(self) -> tuple[Callable[[Array, Covariates], Array], Array]:
+        """The map from a point's features and the point to the bumps, and the centres' features."""
+        x, shape, anchors = self.keys()["x"], self.params["shape"], self.features()(self.centres)
+        lengths = x.param(LENGTH * self.sample.x.width**0.5) - shape["trend"]
+        metric = Metric(x, lengths, shape["trend_mixing"], (anchors, self.centres))
 
-    def _lengths(self) -> Array:
-        return (
-            self.axes()["x"].param(0.7 * self.sample.x.width**0.5) - self.params["shape"]["trend"]
+        def bumps(features: Array, x: Covariates) -> Array:
+            return (
+                _matern(metric.squares(features)) * jnp.exp(metric.category_scores(x)) * self.used
+            )
+
+        return bumps, anchors
+
+    def _solve(
+        self, bumps: Any, anchors: Array, features: Array, targets: PerRow
+    ) -> tuple[RidgeFit, Array]:
+        """The fit, and the rows' scores."""
+        sample, size = self.sample, len(self.centres)
+        every = jax.vmap(bumps)(
+            jnp.vstack([anchors, features]), jnp.vstack([self.centres, sample.x.values])
         )
-
-    def trend(self, features: Array, targets: Array) -> Trend:
-        sample, shape, x, size = (
-            self.sample,
-            self.params["shape"],
-            self.sample.x.values,
-            len(self.centres),
+        whiten = inverse_root(every[:size] * self.used[:, None] + jnp.diag(1 + JITTER - self.used))
+        basis, weights = dot(every[size:], whiten.T), sample.probabilities * sample.size
+        ridge = (
+            RIDGE * jnp.exp(2 * self.params["shape"]["ridge"][0])
+            + LEAST_RIDGE
+            + RIDGE_PER_ROW * sample.size
         )
-        anchors = features[self.centres], x[self.centres]
-        metric = Metric(self.axes()["x"], self._lengths(), shape["trend_mixing"], anchors)
-        used = jnp.arange(size) < sample.live.sum()
-
-        def bumps(features: Array, x: Array) -> Array:
-            return _matern(metric.squares(features)) * jnp.exp(metric.category_scores(x)) * used
-
-        every = jax.vmap(bumps)(features, x)
-        whiten = _inverse_root(every[self.centres] * used[:, None] + jnp.diag(1.0001 - used))
-        basis, weights = dot(every, whiten.T), sample.shares * sample.size
-        # Under this ridge, rounding would let a row predict itself.
-        ridge = 0.03 * jnp.exp(2 * shape["ridge"][0]) + 2e-4 + 2e-7 * sample.size
-        root = _inverse_root(dot(basis.T * weights, basis) + ridge * jnp.eye(size))
-        scores = dot(basis, root.T)  # The hat matrix is scores @ scores.T, times the weights.
+        root = inverse_root(dot(basis.T * weights, basis) + ridge * jnp.eye(size))
+        scores, labels = dot(basis, root.T), sample.copies.values
         coefficients = dot(weights * targets, scores)
         errors, leverage = targets - dot(scores, coefficients), (scores * scores).sum(1)
         unexplained = jnp.maximum(1 - (basis * basis).sum(1), 0) / ridge
-        labels = sample.copies.values
-        own = jax.ops.segment_sum(weights, labels, len(x))[labels]
+        own = jax.ops.segment_sum(weights, labels, len(sample))[labels]
+        return RidgeFit(
+            whiten, root, coefficients, errors, leverage, unexplained, own, ridge
+        ), scores
+
+    def prepared(self) -> Self:
+        return self.replace(fit=_fit(self))
+
+    def trend(self, features: Float[Array, "n features"], targets: PerRow) -> Trend:
+        (bumps, anchors), labels = self._bumps(), self.sample.copies.values
+        if self.fit is None:
+            fit, scores = self._solve(bumps, anchors, features, targets)
+        else:  # Only a row that is left out needs the scores. Else the compiler drops them.
+            fit = self.fit
+            scores = dot(
+                dot(jax.vmap(bumps)(features, self.sample.x.values), fit.whiten.T), fit.root.T
+            )
+        rescaling = jax.nn.sigmoid(self.params["shape"]["ridge"][1]) / 2
 
         def inflation(weight: Array, leverage: Array) -> Array:
             return 1 / jnp.maximum(1 - weight * leverage, 1e-6)
 
-        def at(point: Array, here: Array, row: Array | None) -> tuple[Array, Array]:
-            local = dot(whiten, bumps(here, point))
-            score = dot(root, local)
-            level, moved, others = dot(score, coefficients), errors, inflation(own, leverage)
-            doubt = 1 + (score * score).sum() + jnp.maximum(1 - (local * local).sum(), 0) / ridge
+        def at(x: Covariates, here: Array, row: Row | None) -> tuple[Scalar, PerRow]:
+            local = dot(fit.whiten, bumps(here, x))
+            score = dot(fit.root, local)
+            level, errors, others = (
+                dot(score, fit.coefficients),
+                fit.errors,
+                inflation(fit.own, fit.leverage),
+            )
+            doubt = (
+                1 + (score * score).sum() + jnp.maximum(1 - (local * local).sum(), 0) / fit.ridge
+            )
             if row is not None:  # It would leak through its neighbours' residuals, so refit those.
-                pull = own[row] * inflation(own[row], leverage[row])
+                pull = fit.own[row] * others[row]
                 here_shared, shared = dot(score, scores[row]), dot(scores, scores[row])
-                level, moved = (
-                    level - here_shared * pull * errors[row],
-                    errors + shared * (pull * errors[row]),
+                level -= here_shared * pull * fit.errors[row]
+                errors += shared * (pull * fit.errors[row])
+                others = inflation(
+                    fit.own * (labels != labels[row]), fit.leverage + shared**2 * pull
                 )
-                others = inflation(own * (labels != labels[row]), leverage + shared**2 * pull)
                 doubt += here_shared**2 * pull
             # Each residual is from a fit without its own row, rescaled to the doubt at this point.
-            ratio = jnp.log(doubt / (others + unexplained)) / 2
-            return level, moved * others * jnp.exp(jax.nn.sigmoid(shape["ridge"][1]) * ratio)
+            return level, errors * others * jnp.exp(
+                rescaling * jnp.log(doubt / (others + fit.unexplained))
+            )
 
         return at
 
-    def prior(self) -> Array:
+    def prior(self) -> Scalar:
         return super().prior() + self._spread_cost(self.params["shape"]["trend"])
 
 
-def trend_kernel(x: Any, y: Any, **options: Unpack[Options]) -> TrendKernel:
+@program()
+def _fit(model: TrendKernel) -> RidgeFit:
+    features = model.features()(model.sample.x.values)
+    return model._solve(*model._bumps(), features, model.warped()[1] - model.plane(features))[0]
+
+
+def trend_kernel(x: Data, y: Data, **options: Unpack[Options]) -> TrendKernel:
     """`adaptive_kernel` about a smooth trend, for responses that x predicts closely.
 
     Leaving a row out refits the trend exactly, in closed form. That form exists for one row and its
     copies only, so `groups` and `lags` are refused. `bandwidths` is as for `adaptive_kernel`.
     """
-    return build_trend(read_learned(x, y, options), options)
-
-
-def build_trend(sample: Sample, options: Options) -> TrendKernel:
-    if sample.groups is not None:
-        raise ValueError("trend_kernel cannot leave out `groups` or `lags`. Use adaptive_kernel.")
-    if len(sample) > MAX_ROWS:
-        raise ValueError(
-            f"x has {len(sample):,} rows, and trend_kernel, a part of the default, takes up to "
-            f"{MAX_ROWS:,}. Pass a subsample, or `fit` estimator=adaptive_kernel."
-        )
-    centres = sample.spaced(CENTRES)
-    return assemble_learned(TrendKernel, sample, options, y_knots=y_knots(sample), centres=centres)
+    return TrendKernel.on(TrendKernel.read(x, y, options), options)

@@ -1,4 +1,4 @@
-"""What a kernel is."""
+"""What the sums ask of a column's kernel, be it symmetric, bounded or discrete."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from jaxcde.engine.arrays import epsilon, namespace
 from jaxcde.engine.term import Term
 
 
-class Kernel:
+class ColumnKernel:
     """A kernel for one column, written for one pair of points.
 
     Its value is `norm(point, h) * pair(query(point, h), row(datum))`. Only `pair` runs for every

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxcde.engine.arrays import epsilon, namespace, within
 from jaxcde.engine.term import Term
-from jaxcde.kernels.base import Kernel, legendre
+from jaxcde.kernels.base import ColumnKernel, legendre
 
 UNIFORM_SD = 12**-0.5
 STRETCH = 1.6  # Places on a lattice for each unit of log √u, near a bound.
@@ -54,7 +54,7 @@ def _sides_at(place: Array, frame: Array) -> tuple[Array, Array]:
     return jnp.where(place < 0, near, 1 - near), jnp.where(place < 0, 1 - near, near)
 
 
-class Beta(Kernel):
+class Beta(ColumnKernel):
     """The Beta(u/b + 1, (1 − u)/b + 1) density at the datum t, for the point u in [low, high].
 
     Its logarithm is −KL(u, t)/b plus a term in u alone, so a pair costs two multiply-adds.

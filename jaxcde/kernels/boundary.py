@@ -9,8 +9,8 @@ from jax.scipy.special import ndtr, ndtri
 
 from jaxcde.engine.arrays import epsilon, within, wrap
 from jaxcde.engine.term import CAP, Term, add, multiply
-from jaxcde.kernels.base import Kernel, legendre
-from jaxcde.kernels.symmetric import Symmetric
+from jaxcde.kernels.base import ColumnKernel, legendre
+from jaxcde.kernels.symmetric import Kernel
 
 
 def _sum_images(nearest: Term, *others: Term) -> Term:
@@ -23,10 +23,10 @@ def _sum_images(nearest: Term, *others: Term) -> Term:
     return Term(nearest.score, factor)
 
 
-class Truncated(Kernel):
+class Truncated(ColumnKernel):
     """The kernel as it is, cut off at the bounds."""
 
-    def __init__(self, base: Symmetric, low: Any, high: Any, unit: float = 1.0) -> None:
+    def __init__(self, base: Kernel, low: Any, high: Any, unit: float = 1.0) -> None:
         self.base, self.low, self.high, self.unit = base, low, high, unit
         self.sd, self.reach, self.compact = base.sd, base.reach, base.compact
         self.signed, self.mosaic, self.gridded = base.signed, base.mosaic, base.gridded
@@ -76,7 +76,7 @@ class Reflected(Truncated):
 class LocalLinear(Truncated):
     """Near a bound, the kernel times the line that restores its mass and its mean."""
 
-    def __init__(self, base: Symmetric, low: Any, high: Any, unit: float = 1.0) -> None:
+    def __init__(self, base: Kernel, low: Any, high: Any, unit: float = 1.0) -> None:
         super().__init__(base, low, high, unit)
         self.signed, self.closed, self.gridded = True, False, False
 
@@ -101,7 +101,7 @@ class LocalLinear(Truncated):
 class NormalScores(Truncated):
     """The kernel between the normal scores Φ⁻¹ of two points of [0, 1]."""
 
-    def __init__(self, base: Symmetric) -> None:
+    def __init__(self, base: Kernel) -> None:
         super().__init__(base, 0.0, 1.0)
         self.gridded = False
 
@@ -128,7 +128,7 @@ class NormalScores(Truncated):
 class Wrapped(Truncated):
     """The kernel wound round a circle of length `high`."""
 
-    def __init__(self, base: Symmetric, period: float) -> None:
+    def __init__(self, base: Kernel, period: float) -> None:
         super().__init__(base, 0.0, period)
         self.mosaic = self.gridded = False
 

@@ -8,10 +8,10 @@ from jax import Array
 
 from jaxcde.engine.arrays import namespace
 from jaxcde.engine.term import Term
-from jaxcde.kernels.base import Kernel
+from jaxcde.kernels.base import ColumnKernel
 
 
-class Discrete(Kernel):
+class Discrete(ColumnKernel):
     """A kernel whose bandwidth λ runs from 0, no smoothing, to `top`, all levels alike."""
 
     top: float = 1.0
@@ -102,7 +102,7 @@ class Cells(Discrete):
 
     mosaic = False
 
-    def __init__(self, base: Kernel, shares: Array) -> None:
+    def __init__(self, base: ColumnKernel, shares: Array) -> None:
         self.base, self.shares, self.levels = base, shares, len(shares)
 
     def _masses(self, h: Array) -> Array:

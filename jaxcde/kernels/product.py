@@ -9,17 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from jaxcde.engine.arrays import namespace
 from jaxcde.engine.term import Term, multiply
-from jaxcde.kernels.base import Kernel
+from jaxcde.kernels.base import ColumnKernel
 
 NARROW = 16  # Up to here each column has its own code; beyond, columns are array axes.
-TRACE = 1e-18
+TRACE = 1e-18  # The weight of a row outside a compact kernel.
 
 
 def by_column(
-    kernels: Sequence[Kernel], function: Callable[[Kernel, Any], Any], values: Any
+    kernels: Sequence[ColumnKernel], function: Callable[[ColumnKernel, Any], Any], values: Any
 ) -> Any:
     """`function(kernel, value)` for each column, with equal kernels taken together."""
     if not kernels:
@@ -30,23 +31,23 @@ def by_column(
     return namespace(parts).concatenate(parts, -1)[..., order]
 
 
-def _groups(kernels: Sequence[Kernel]) -> list[tuple[Kernel, np.ndarray]]:
-    columns: dict[Kernel, list[int]] = {}
+def _groups(kernels: Sequence[ColumnKernel]) -> list[tuple[ColumnKernel, np.ndarray]]:
+    columns: dict[ColumnKernel, list[int]] = {}
     for k, kernel in enumerate(kernels):
         columns.setdefault(kernel, []).append(k)
     return [(kernel, np.array(index)) for kernel, index in columns.items()]
 
 
 @dataclasses.dataclass(frozen=True)
-class Window:
+class ProductKernel:
     """A product kernel at given bandwidths, around each row of `data`."""
 
-    kernels: Sequence[Kernel]
-    params: Array  # (d,)
-    data: Array  # (n, d)
+    kernels: Sequence[ColumnKernel]
+    params: Float[Array, " d"]
+    data: Float[Array, "n d"]
 
     @property
-    def parts(self) -> list[tuple[Kernel, Any]]:
+    def parts(self) -> list[tuple[ColumnKernel, Any]]:
         if len(self.kernels) > NARROW:
             return list(_groups(self.kernels))
         return [(kernel, k) for k, kernel in enumerate(self.kernels)]
@@ -59,16 +60,22 @@ class Window:
     def mosaic(self) -> bool:
         return all(kernel.mosaic for kernel in self.kernels)
 
-    def column(self, k: int) -> "Window":
-        return Window([self.kernels[k]], self.params[k : k + 1], self.data[:, k : k + 1])
+    def column(self, k: int) -> "ProductKernel":
+        return ProductKernel([self.kernels[k]], self.params[k : k + 1], self.data[:, k : k + 1])
 
-    def widened(self, floors: Array | None) -> "Window":
+    def columns(self, chosen: Sequence[int]) -> "ProductKernel":
+        index = np.array(chosen, int)
+        return ProductKernel(
+            [self.kernels[k] for k in index], self.params[index], self.data[:, index]
+        )
+
+    def widened(self, floors: Array | None) -> "ProductKernel":
         """The same with parameters of at least `floors`, which may hold a row for each point."""
         if floors is None:
             return self
         return dataclasses.replace(self, params=jnp.maximum(self.params, floors))
 
-    def _each(self, points: Array) -> list[tuple[Kernel, Array, Array]]:
+    def _each(self, points: Array) -> list[tuple[ColumnKernel, Array, Array]]:
         return [
             (kernel, points[..., k], kernel.bandwidth(self.params[..., k]))
             for kernel, k in self.parts
@@ -119,6 +126,12 @@ class Window:
 
     def terms(self, point: Array) -> Term:
         return self.near(point).times(self.norm(point))
+
+    def weights(
+        self, point: Float[Array, " d"], sampling: Float[Array, " n"]
+    ) -> Float[Array, " n"]:
+        """The kernel between one point and every row, times `sampling`, scaled to sum to 1."""
+        return self.weight(self.near(point)).times(Term(0.0, sampling)).normalised().value()
 
     def mass(self) -> Any:
         """The integral of each row's kernel."""

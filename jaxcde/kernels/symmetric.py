@@ -4,39 +4,73 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
+from jaxtyping import Float
 
 from jaxcde.engine.arrays import epsilon
 from jaxcde.engine.term import Term
-from jaxcde.kernels.base import Kernel, legendre
+from jaxcde.kernels.base import ColumnKernel, legendre
 
 PANELS = 1024
 
 
-class Symmetric(Kernel):
-    """K((point − datum)/h)/h. A subclass gives `shape` and `reach`; the rest follows."""
+class Kernel(ColumnKernel):
+    """K((point − datum)/h)/h. A subclass gives `shape` and `reach`, and the rest follows.
 
-    smooth = True  # Whether the kernel is continuous, so that gradients see its edges move.
+    >>> class Cosine(Kernel):
+    ...     reach = 1.0
+    ...
+    ...     def shape(self, z):
+    ...         return jnp.cos(jnp.pi * z / 2)
+    >>> round(Cosine().sd, 4)
+    0.4352
+    """
 
-    def shape(self, z: Any) -> Term:
-        """The kernel at bandwidth 1, up to a constant."""
-        raise NotImplementedError
+    reach = 1.0
+    compact = True
 
-    def exact_shape(self, z: np.ndarray) -> np.ndarray:
+    def shape(self, z: Float[Array, "*points"]) -> Float[Array, "*points"]:
+        """The kernel at bandwidth 1, up to a constant. Beyond `reach` it is taken to be zero."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method `shape(self, z)`.")
+
+    def term(self, z: Any) -> Term:
+        inside = jnp.abs(z) <= self.reach
+        return Term(0.0, jnp.where(inside, self.shape(jnp.where(inside, z, 0)), 0.0))
+
+    def shape64(self, z: np.ndarray) -> np.ndarray:
         with jax.ensure_compile_time_eval(), jax.enable_x64(True):
-            return np.asarray(self.shape(jnp.asarray(z)).value())
+            return np.asarray(self.term(jnp.asarray(z)).value())
+
+    @functools.cached_property
+    def smooth(self) -> bool:
+        """Whether the kernel is continuous, so that gradients see its edges move."""
+        centre, edge = self.shape64(np.array([0.0, self.reach]))
+        return bool(edge < 1e-3 * centre)
+
+    def checked(self) -> Self:
+        if not 0 < self.reach < math.inf:
+            raise ValueError(f"A kernel's reach must be positive and finite, not {self.reach}.")
+        values = self.shape64(np.linspace(-self.reach, self.reach, 200)[1:-1])
+        if not (np.all(values >= 0) and values.any() and np.allclose(values, values[::-1])):
+            raise ValueError(
+                "A kernel of your own must be symmetric, finite and not negative within its "
+                "reach. For a kernel with negative parts, use higher_order."
+            )
+        if not self.compact and values[0] > 1e-6 * values.max():
+            raise ValueError(f"The kernel is not negligible at radius={self.reach}. Pass more.")
+        return self
 
     @functools.cached_property
     def _panels(self) -> tuple[np.ndarray, np.ndarray]:
         edges = np.linspace(-self.reach, self.reach, PANELS + 1)
         points, weights = legendre(edges[:-1], edges[1:], 6)
-        return points, weights * self.exact_shape(points)
+        return points, weights * self.shape64(points)
 
     @functools.cached_property
     def area(self) -> float:
@@ -51,7 +85,7 @@ class Symmetric(Kernel):
     def roughness(self) -> float:
         """∫ K(z)² dz at bandwidth 1."""
         points, masses = self._panels
-        return float((self.exact_shape(points) * masses).sum()) / self.area**2
+        return float((self.shape64(points) * masses).sum()) / self.area**2
 
     @functools.cached_property
     def sd(self) -> float:  # type: ignore[override]
@@ -61,7 +95,7 @@ class Symmetric(Kernel):
         return point, 1 / h
 
     def pair(self, query: Any, row: Any) -> Term:
-        return self.shape((query[0] - row) * query[1])
+        return self.term((query[0] - row) * query[1])
 
     def norm(self, point: Array, h: Array) -> Term:
         return Term(-jnp.log(h * self.area))
@@ -77,13 +111,13 @@ class Symmetric(Kernel):
         z = jnp.clip(z, -self.reach, self.reach)
         panel = jnp.clip(jnp.floor((z + self.reach) / step), 0, PANELS - 1)
         t, weights = legendre(panel * step - self.reach, z, 3)
-        rest = (weights * t**power * self.shape(t).value()).sum(-1)
+        rest = (weights * t**power * self.term(t).value()).sum(-1)
         return (jnp.asarray(table)[panel.astype(int)] + rest) / self.area
 
     def nodes(self, datum: Array, h: Array, size: int) -> tuple[Array, Array]:
         if size > 8 or self.signed:  # Each half on its own, for kernels with a corner at 0.
             z, weights = legendre(np.array([-self.reach, 0]), np.array([0, self.reach]), 24)
-            z, weights = z.ravel(), (weights * self.exact_shape(z)).ravel()
+            z, weights = z.ravel(), (weights * self.shape64(z)).ravel()
         else:  # Gauss's rule for the kernel's own moments.
             moments = np.array([self.moment(k) for k in range(2 * size)])
             index = np.add.outer(np.arange(size), np.arange(size))
@@ -95,15 +129,16 @@ class Symmetric(Kernel):
 
 
 @dataclasses.dataclass(frozen=True)
-class Gaussian(Symmetric):
+class Gaussian(Kernel):
     reach = 8.0
+    compact = False
     mosaic = True
     gridded = True
 
-    def shape(self, z: Any) -> Term:
+    def term(self, z: Any) -> Term:
         return Term(-0.5 * z * z)
 
-    def exact_shape(self, z: np.ndarray) -> np.ndarray:
+    def shape64(self, z: np.ndarray) -> np.ndarray:
         return np.exp(-0.5 * z * z)
 
     def query(self, point: Array, h: Array) -> Any:
@@ -127,26 +162,20 @@ class Gaussian(Symmetric):
 
 
 @dataclasses.dataclass(frozen=True)
-class Polynomial(Symmetric):
+class Polynomial(Kernel):
     """(1 − z²) to a power on [−1, 1]: uniform, Epanechnikov, biweight, triweight."""
 
     power: int
-    reach = 1.0
-    compact = True
     mosaic = True
 
-    @property
-    def smooth(self) -> bool:  # type: ignore[override]
-        return self.power > 0
-
-    def shape(self, z: Any) -> Term:
+    def term(self, z: Any) -> Term:
         inside = 1 - z * z
         if self.power == 0:  # The window is closed, also after rounding.
             return Term(0.0, (inside >= -64 * epsilon()).astype(inside.dtype))
         inside = jnp.where(inside > 0, inside, jnp.zeros_like(inside))
         return Term(0.0, math.prod([inside] * (self.power - 1), start=inside))
 
-    def exact_shape(self, z: np.ndarray) -> np.ndarray:
+    def shape64(self, z: np.ndarray) -> np.ndarray:
         return (1 - z * z) ** self.power
 
     def cdf(self, point: Any, datum: Any, h: Array) -> Array:
@@ -157,12 +186,10 @@ class Polynomial(Symmetric):
 
 
 @dataclasses.dataclass(frozen=True)
-class Triangular(Symmetric):
-    reach = 1.0
-    compact = True
+class Triangular(Kernel):
     mosaic = True
 
-    def shape(self, z: Any) -> Term:
+    def term(self, z: Any) -> Term:
         inside = 1 - jnp.abs(z)
         return Term(0.0, jnp.where(inside > 0, inside, jnp.zeros_like(inside)))
 
@@ -172,7 +199,7 @@ class Triangular(Symmetric):
 
 
 @dataclasses.dataclass(frozen=True)
-class Custom(Symmetric):
+class Custom(Kernel):
     function: Callable[[Array], Array]
     radius: float
     logarithmic: bool
@@ -185,23 +212,20 @@ class Custom(Symmetric):
     def compact(self) -> bool:  # type: ignore[override]
         return not self.logarithmic
 
-    @functools.cached_property
-    def smooth(self) -> bool:  # type: ignore[override]
-        centre, edge = self.exact_shape(np.array([0, self.radius]))
-        return self.logarithmic or edge < 1e-3 * centre
+    def shape(self, z: Array) -> Array:
+        return self.function(z)
 
-    def shape(self, z: Any) -> Term:
+    def term(self, z: Any) -> Term:
         if self.logarithmic:
             return Term(self.function(z) - self.function(jnp.zeros((), z.dtype)))
-        inside = jnp.abs(z) <= self.radius
-        return Term(0.0, jnp.where(inside, self.function(jnp.where(inside, z, 0)), 0.0))
+        return super().term(z)
 
 
 @dataclasses.dataclass(frozen=True)
-class HigherOrder(Symmetric):
+class HigherOrder(Kernel):
     """A kernel times the even polynomial that cancels its moments below `order`."""
 
-    parent: Symmetric
+    parent: Kernel
     order: int
     signed = True
 
@@ -215,10 +239,10 @@ class HigherOrder(Symmetric):
         moments = [[self.parent.moment(2 * (i + j)) for i in half] for j in half]
         return np.linalg.inv(moments)[0].tolist()
 
-    def shape(self, z: Any) -> Term:
+    def term(self, z: Any) -> Term:
         square = jnp.minimum(z * z, 4 * self.reach**2)
         polynomial = sum(c * square**k for k, c in enumerate(self._coefficients))
-        return self.parent.shape(z).times(Term(0.0, polynomial))
+        return self.parent.term(z).times(Term(0.0, polynomial))
 
 
 def custom(
@@ -241,15 +265,4 @@ def custom(
     if function is None or (density and log_density):
         raise ValueError("custom takes one of density and log_density.")
     radius = (1.0 if density else 40.0) if radius is None else float(radius)
-    if not 0 < radius < math.inf:
-        raise ValueError(f"radius must be positive and finite, not {radius}.")
-    kernel = Custom(function, radius, density is None)
-    values = kernel.exact_shape(np.linspace(-radius, radius, 200)[1:-1])
-    if not (np.all(values >= 0) and values.any() and np.allclose(values, values[::-1])):
-        raise ValueError(
-            "A custom kernel must be symmetric, finite and not negative within its radius. "
-            "For a kernel with negative parts, use higher_order."
-        )
-    if kernel.logarithmic and values[0] > 1e-6 * values.max():
-        raise ValueError(f"log_density is not negligible at radius={radius}. Pass a larger one.")
-    return kernel
+    return Custom(function, radius, density is None).checked()

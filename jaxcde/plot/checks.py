@@ -7,14 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxcde.ask.points import check_model
 from jaxcde.data.reading import read
 from jaxcde.diagnostics import pit
 from jaxcde.diagnostics.rows import shares_of
-from jaxcde.infer.curves import CURVES, Band, choose_curve
-from jaxcde.model import Model
+from jaxcde.inference.curves import CURVES, Band, choose_curve
+from jaxcde.model import Model, check_model
 from jaxcde.plot.scales import TEXT, canvas, covariate_scales, legend, response
-from jaxcde.tune.search import Report
+from jaxcde.selection.search import Report
 
 
 def band(
@@ -32,7 +31,9 @@ def band(
     covariate that varies.
     """
     of, scale = choose_curve(check_model(model), of, CURVES), response(model)
-    scales, points, y = ([], np.zeros((1, 0)), x) if not model.conditional else _points(model, x, y)
+    scales, points, y = (
+        ([], np.zeros((1, 0)), x) if not model.sample.x.width else _points(model, x, y)
+    )
     varying = [k for k in range(len(scales)) if np.ptp(points[:, k]) > 0] or range(len(scales))[:1]
     ends = np.asarray(band, float)
     if of in ("pdf", "cdf"):

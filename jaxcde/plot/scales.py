@@ -9,11 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
-from jaxcde.ask.points import check_model
 from jaxcde.data.block import Block
 from jaxcde.data.intake import per_column
 from jaxcde.data.reading import read
-from jaxcde.model import Model, brief
+from jaxcde.model import Model, brief, check_model
 
 FEW = 12  # So few places are each labelled, so they are round numbers.
 TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A name with $ in it is no formula.
@@ -34,12 +33,8 @@ class Scale:
 
     def __init__(self, model: Model, block: Block, k: int, argument: str) -> None:
         self.column, self.name = block.columns[k], block.names(argument)[k]
-        origin, shift, scale = (
-            np.asarray(a, float)[k] for a in (block.origin, block.shift, block.scale)
-        )
-        rows = np.asarray(block.values, float)[np.asarray(model.sample.live), k]
-        self.rows, self.support = origin + shift + scale * rows, np.asarray(block.support)[:, k]
-        self.fences = origin + shift + scale * np.asarray(block.fences, float)[:, k]
+        self.rows = block.rows()[np.asarray(model.sample.live), k]
+        self.support, self.fences = np.asarray(block.support)[:, k], block.basis["fences"][:, k]
 
     def grid(self, given: Any = None, count: int = 160, margin: float = 0.0) -> np.ndarray:
         """The places of given values, or even ones that leave the outliers out."""
@@ -91,11 +86,11 @@ class Scale:
 def response(model: Model) -> Scale:
     if check_model(model).sample.y.width > 1:
         raise ValueError(f"This picture needs one response, and model has {model.sample.y.width}.")
-    return Scale(model, model.sample.y, 0, "y" if model.conditional else "x")
+    return Scale(model, model.sample.y, 0, "y" if model.sample.x.width else "x")
 
 
 def covariate_scales(model: Model) -> list[Scale]:
-    if not check_model(model).conditional:
+    if not check_model(model).sample.x.width:
         raise ValueError("model has no covariates to draw along. Use plot.density.")
     return [Scale(model, model.sample.x, k, "x") for k in range(model.sample.x.width)]
 

@@ -7,11 +7,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from jaxcde.ask.density import pdf
-from jaxcde.ask.points import check_model, read_levels
-from jaxcde.ask.shape import hdr, quantile
-from jaxcde.model import Model
+from jaxcde.data.arguments import read_levels
+from jaxcde.model import Model, check_model
 from jaxcde.plot.scales import FEW, TEXT, Scale, Section, canvas, legend, response
+from jaxcde.queries.density import pdf
+from jaxcde.queries.quantiles import hdr, quantile
 
 MOST_DOTS = 2000
 
@@ -27,7 +27,7 @@ def density(
 ) -> Axes:
     """f(y|x) as a heat map. A `kernel_density` gives a curve, or with two columns a heat map."""
     block = check_model(model).sample.y
-    if not model.conditional and block.width == 1:
+    if not model.sample.x.width and block.width == 1:
         scale, ax = response(model), canvas(ax)
         places = scale.grid(x, margin=0.15)
         draw: Any = ax.bar if scale.column.levels else ax.plot
@@ -35,7 +35,7 @@ def density(
         scale.label(ax.xaxis)
         ax.set(ylabel=_unit(scale), ylim=(0, None))
         return ax
-    if not model.conditional and block.width == 2:
+    if not model.sample.x.width and block.width == 2:
         across, up = (Scale(model, block, k, "x") for k in range(2))
         columns, rows = across.grid(x, margin=0.15), up.grid(y, margin=0.15)
         points = np.meshgrid(across.values(columns), up.values(rows), indexing="ij")

@@ -1,0 +1,128 @@
+"""Weighted averages of densities."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxcde.distributions.density import Density
+from jaxcde.distributions.knots import Domain, Levels, Union, merged
+from jaxcde.distributions.table import Steps, Table
+from jaxcde.engine.linear import weighted_sum
+from jaxcde.engine.shapes import Response, Responses, Scalar, Values
+from jaxcde.engine.tiles import map_items
+
+SPOKESMEN = 64  # The tables that place the knots of a pooled one.
+
+
+class Blend(Density):
+    """Of a few densities of any kinds."""
+
+    def __init__(self, members: Sequence[Density], shares: Float[Array, " members"]) -> None:
+        self.members, self.shares = members, shares
+        self.closed, self.compact = (
+            all(getattr(m, k) for m in members) for k in ("closed", "compact")
+        )
+
+    @property
+    def domain(self) -> Domain | None:  # type: ignore[override]
+        domains: list[Any] = [member.domain for member in self.members]
+        return domains[0] if isinstance(domains[0], Levels | None) else Union(domains)
+
+    def _each(self, ask: Callable[[Density], Any]) -> Any:
+        return jax.tree.map(lambda *parts: jnp.stack(parts), *map(ask, self.members))
+
+    def _average(self, ask: Callable[[Density], Any]) -> Any:
+        return jax.tree.map(lambda parts: weighted_sum(self.shares, parts), self._each(ask))
+
+    def log_density(self, point: Response) -> Scalar:
+        return log_average(self._each(lambda member: member.log_density(point)), self.shares)
+
+    def log_pdf(self, points: Responses) -> Values:
+        return log_average(self._each(lambda member: member.log_pdf(points)), self.shares)
+
+    def pdf(self, points: Responses, rough: bool = False) -> Values:
+        return self._average(lambda member: member.pdf(points, rough))
+
+    def on_knots(self, knots: Array) -> tuple[Array, Array]:
+        return self._average(lambda member: member.on_knots(knots))
+
+    def cdf(self, points: Values) -> Values:
+        return self._average(lambda member: member.cdf(points))
+
+    def expect(self, psi: Callable[[Response], Array], polynomial: bool = False) -> Array:
+        return self._average(lambda member: member.expect(psi, polynomial))
+
+    def draw(self, uniforms: Responses) -> Responses:
+        if uniforms.shape[1] == 1:
+            return super().draw(uniforms)
+        pick, uniforms = _pick(self.shares, uniforms)
+        return self._each(lambda member: member.draw(uniforms))[pick, jnp.arange(len(pick))]
+
+    def marginal(self, columns: Sequence[int]) -> Density:
+        return Blend([member.marginal(columns) for member in self.members], self.shares)
+
+
+class Pooled(Blend):
+    """Of the density of a vector at many x, each of which has that `cost`."""
+
+    domain = None
+
+    def __init__(self, at: Callable[[Any], Density], x: Any, shares: Array, cost: int) -> None:
+        self.at, self.x, self.shares, self.cost = at, x, shares, cost
+
+    def _each(self, ask: Callable[[Density], Any]) -> Any:
+        return map_items(lambda x: ask(self.at(x)), self.x, self.cost * self.chunk)
+
+    def draw(self, uniforms: Responses) -> Responses:
+        pick, uniforms = _pick(self.shares, uniforms)
+        return map_items(
+            lambda i: self.at(i[0]).draw(i[1][None])[0],
+            (jax.tree.map(lambda a: a[pick], self.x), uniforms),
+            self.cost,
+        )
+
+
+def _pick(shares: Array, uniforms: Responses) -> tuple[Array, Responses]:
+    """The first uniform picks a member, and what is left of it is uniform again."""
+    after = jnp.cumsum(shares)
+    pick = jnp.searchsorted(after, uniforms[:, 0] * after[-1])
+    rest = 1 + (uniforms[:, 0] * after[-1] - after[pick]) / shares[pick]
+    return pick, uniforms.at[:, 0].set(jnp.clip(rest, 1e-7, 1 - 1e-7))
+
+
+def log_average(log_densities: Array, shares: Array) -> Array:
+    """Over the first axis. It is -inf, with a zero gradient, where all of them are."""
+    none = jnp.isneginf(log_densities).all(0)
+    terms = jnp.where(none, 0, log_densities).T + jnp.log(shares)
+    return jnp.where(none, -jnp.inf, jax.nn.logsumexp(terms, -1))
+
+
+def pooled(tables: Table, shares: Float[Array, " m"]) -> Table:
+    """The average of a batch of tables. One without a share may hold anything."""
+    first, used = jax.tree.map(lambda leaf: leaf[shares.argmax()], tables), shares > 0
+    tables = jax.tree.map(
+        lambda every, one: jnp.where(used, every.T, one[..., None]).T, tables, first
+    )
+    one = jnp.where(jnp.isnan(shares @ tables.scale), jnp.nan, 1)
+    if isinstance(first, Steps):
+        values = weighted_sum(shares * tables.scale, tables.values)
+        return first.replace(values=values, masses=values, scale=one)
+    centres = (tables.knots[:, 1:] * tables.masses).sum(1)
+    order = jnp.argsort(jnp.where(used, centres, jnp.inf))
+    chosen = order[jnp.round(jnp.linspace(0, 1, SPOKESMEN) * (used.sum() - 1)).astype(int)]
+    knots = (
+        merged(tables.knots[chosen]).at[0].set(tables.knots.min()).at[-1].set(tables.knots.max())
+    )
+
+    def on_knots(table: Table) -> tuple[Array, Array]:
+        below, above = table.cdf(knots), table.mirrored().cdf(-knots)
+        return table.pdf(knots[:, None]), jnp.where(
+            below[1:] < 0.5, jnp.diff(below), -jnp.diff(above)
+        )
+
+    values, masses = (weighted_sum(shares, a) for a in map_items(on_knots, tables, len(knots)))
+    return Table(knots, values, masses, one, first.periodic)

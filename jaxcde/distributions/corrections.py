@@ -1,0 +1,116 @@
+"""Densities that mend another: its negative parts, its mass, or its lack of data."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcde.distributions.density import MOST_CELLS, Density
+from jaxcde.distributions.knots import cell_count
+from jaxcde.distributions.table import Table
+from jaxcde.engine.shapes import Response, Responses, Scalar, Values
+from jaxcde.engine.term import safe_log
+
+TAIL = 0.01  # The share of the envelope in a proper density.
+ROUGH_CELLS = 128
+
+
+def with_tail(log_density: Array, log_envelope: Array) -> Array:
+    both = jnp.isneginf(log_density) & jnp.isneginf(log_envelope)
+    mixed = jnp.logaddexp(jnp.where(both, 0, log_density), log_envelope + math.log(TAIL))
+    return jnp.where(both, -jnp.inf, mixed)
+
+
+class Positive(Density):
+    """A formula's positive part, plus a little of an `envelope` that keeps it from being zero."""
+
+    def __init__(self, raw: Density, envelope: Density | None = None) -> None:
+        self.raw, self.envelope, self.domain = raw, envelope, raw.domain
+        self.compact = envelope is None or envelope.compact
+
+    def pdf(self, points: Responses, rough: bool = False) -> Values:
+        part = jnp.maximum(self.raw.pdf(points, rough), 0)
+        return part if self.envelope is None else part + TAIL * self.envelope.pdf(points, rough)
+
+    def log_density(self, point: Response) -> Scalar:
+        part = self.raw.log_density(point)
+        return part if self.envelope is None else with_tail(part, self.envelope.log_density(point))
+
+    def rough_mass(self) -> Scalar:
+        """The mass from few points, whose error the envelope's known mass of 1 cancels."""
+        assert self.envelope is not None
+        self.envelope.domain = self.domain
+        return (self.total(ROUGH_CELLS) + 1e-6) / (self.envelope.total(ROUGH_CELLS) + 1e-6)
+
+
+class Normalised(Density):
+    """A positive density divided by its numerical integral."""
+
+    def __init__(self, positive: Positive) -> None:
+        self.positive, self.domain = positive, positive.domain
+
+    @functools.cached_property
+    def mass(self) -> Scalar:
+        domain = self.scalar_domain()
+        mass = domain.resolved(lambda refinement: self.positive.total(cell_count(refinement)))
+        return jnp.where(domain.cells > MOST_CELLS, jnp.nan, mass)
+
+    def pdf(self, points: Responses, rough: bool = False) -> Values:
+        return self.positive.pdf(points, rough) / self.mass
+
+    def log_density(self, point: Response) -> Scalar:
+        return self.log_pdf(point[None])[0]
+
+    def log_pdf(self, points: Responses) -> Values:
+        return self.positive.log_pdf(points) - jnp.log(self.mass)
+
+    def table(self, refinement: int | None = None) -> Table:
+        table = self.positive.table(refinement)
+        mass = table.masses.sum()
+        return table.replace(values=table.values / mass, masses=table.masses / mass)
+
+
+class Clipped(Density):
+    """`overall` where `swap` holds, and elsewhere `local` with only `share` of its mass."""
+
+    def __init__(self, local: Density, overall: Density, swap: Array, share: Any) -> None:
+        self.local, self.overall, self.swap, self.share = local, overall, swap, share
+        self.domain = local.domain
+
+    def _either(self, ask: Callable[[Density], Any]) -> Any:
+        return jax.tree.map(
+            functools.partial(jnp.where, self.swap), ask(self.overall), ask(self.local)
+        )
+
+    def pdf(self, points: Responses, rough: bool = False) -> Values:
+        return self.share * self._either(lambda density: density.pdf(points, rough))
+
+    def log_density(self, point: Response) -> Scalar:
+        return self.log_pdf(point[None])[0]
+
+    def log_pdf(self, points: Responses) -> Values:
+        return safe_log(self.share) + self._either(lambda density: density.log_pdf(points))
+
+    def table(self, refinement: int | None = None) -> Table:
+        table = self._either(lambda density: density.table(refinement))
+        return table.replace(scale=self.share * table.scale)
+
+    def cdf(self, points: Values) -> Values:
+        return self.share * self._either(lambda density: density.cdf(points))
+
+    def quantile(self, levels: Values) -> Values:
+        return self._either(lambda density: density.quantile(levels))
+
+    def draw(self, uniforms: Responses) -> Responses:
+        return self._either(lambda density: density.draw(uniforms))
+
+    def expect(self, psi: Callable[[Response], Array], polynomial: bool = False) -> Array:
+        return self._either(lambda density: density.expect(psi, polynomial))
+
+    def marginal(self, columns: Sequence[int]) -> Density:
+        parts = self.local.marginal(columns), self.overall.marginal(columns)
+        return Clipped(*parts, self.swap, self.share)

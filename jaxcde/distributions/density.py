@@ -1,0 +1,99 @@
+"""The distribution of the response at one x, as an estimator states it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcde.distributions.knots import Domain, Levels, cell_count, coarsened
+from jaxcde.distributions.table import Steps, Table
+from jaxcde.engine.arrays import real
+from jaxcde.engine.shapes import Response, Responses, Scalar, Values
+from jaxcde.engine.tiles import map_tiles
+
+MOST_CELLS = 2**18  # A density that needs more has under one node to a width, and no quadrature.
+
+
+class Density:
+    """The density of y at one x, in standardised units. It integrates to 1.
+
+    A subclass gives `log_density` and, for one response, a `domain`, such as an `Interval`. All
+    else follows from a table on that domain.
+    """
+
+    domain: Domain | None = None
+    chunk = 8  # How many points to evaluate at once.
+    closed = False  # Whether `masses` are exact, however coarse the knots.
+    compact = True  # Whether a value of 0 may be more than underflow.
+
+    def log_density(self, point: Response) -> Scalar:
+        raise NotImplementedError
+
+    def over(self, function: Callable[[Any], Array], points: Any) -> Array:
+        return map_tiles(jax.vmap(function), points, self.chunk)
+
+    def log_pdf(self, points: Responses) -> Values:
+        return self.over(self.log_density, points)
+
+    def pdf(self, points: Responses, rough: bool = False) -> Values:
+        """If `rough`, an error of a small share of the peak will do."""
+        return jnp.exp(self.log_pdf(points))
+
+    def on_knots(self, knots: Array) -> tuple[Array, Array]:
+        """The density at the knots and the mass between them, here by Simpson's rule."""
+        both = self.pdf(jnp.append(knots, (knots[1:] + knots[:-1]) / 2)[:, None], rough=True)
+        values, middles = both[: len(knots)], both[len(knots) :]
+        # In a gap, the last trace of density must not count for the whole of its width.
+        ends = jnp.clip(values[1:] + values[:-1], -64 * abs(middles), 64 * abs(middles))
+        return values, jnp.diff(knots) * (ends + 4 * middles) / 6
+
+    def total(self, cells: int) -> Scalar:
+        """The mass, by the midpoint rule."""
+        knots = self.scalar_domain().knots(cells)
+        if isinstance(self.domain, Levels):
+            return self.pdf(knots[:, None]).sum()
+        return (self.pdf((knots[1:, None] + knots[:-1, None]) / 2, True) * jnp.diff(knots)).sum()
+
+    def scalar_domain(self) -> Domain:
+        if self.domain is None:
+            raise ValueError("This model can answer that for one response only. Fit each column.")
+        return self.domain
+
+    def table(self, refinement: int | None = None) -> Table:
+        """Without a `refinement`, the program holds all of them and picks one as it runs."""
+        domain = self.scalar_domain()
+        if refinement is None:
+            return domain.resolved(self.table)
+        knots, one = domain.knots(cell_count(refinement)), jnp.ones(())
+        if isinstance(domain, Levels):
+            values = self.pdf(knots[:, None])
+            return Steps(knots, values, values, one, False, domain.ordered)
+        values, masses = self.on_knots(knots)
+        if refinement:
+            knots, values, masses = coarsened(knots, values, masses, cell_count())
+        if not self.compact:
+            values = jnp.maximum(values, 16 * jnp.finfo(real()).tiny)
+        if not self.closed:
+            values, masses = (
+                jnp.where(domain.cells > MOST_CELLS, jnp.nan, a) for a in (values, masses)
+            )
+        return Table(knots, values, masses, one, domain.periodic)
+
+    def cdf(self, points: Values) -> Values:
+        return self.table().cdf(points)
+
+    def quantile(self, levels: Values) -> Values:
+        return self.table().quantile(levels)
+
+    def draw(self, uniforms: Responses) -> Responses:
+        """Points that follow the density, from as many independent uniforms."""
+        return self.quantile(uniforms[:, 0])[:, None]
+
+    def expect(self, psi: Callable[[Response], Array], polynomial: bool = False) -> Array:
+        """The mean of psi(point). `polynomial` promises one of at most third degree."""
+        return self.table().expect(psi)
+
+    def marginal(self, columns: Sequence[int]) -> "Density":
+        raise ValueError('A marginal needs a mixture of kernels, with form="proper".')

@@ -1,0 +1,65 @@
+"""A smooth, increasing map of a column that can be learned."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcde.data.block import Block
+from jaxcde.data.statistics import landmarks, map_columns
+from jaxcde.engine.arrays import namespace
+from jaxcde.engine.roots import invert
+
+
+class Knots(NamedTuple):
+    """Where each column's warp may bend, and over what length. Both have shape (d, knots)."""
+
+    places: Any
+    lengths: Any
+
+
+def knots_of(block: Block, live: Any, levels: list[float], given: Any) -> Knots:
+    if given is not None:
+        return Knots(*np.reshape(given, (2, block.width, len(levels))))
+    places = map_columns(landmarks, block.values, live, np.array(levels)).T
+    xp = namespace(places)
+    places = xp.clip(places, -5, 5)
+    shortest = xp.maximum(block.ties.gap, 0.02)[:, None]
+    return Knots(places, xp.maximum(xp.gradient(places, axis=1) / 2, shortest))
+
+
+def neutral(knots: Knots) -> np.ndarray:
+    """The starting parameters: a slope, then each knot's weight, shift and length."""
+    return np.zeros((len(knots.places), 1 + 3 * knots.places.shape[1]))
+
+
+class Warp:
+    """A line plus a few asinh curves, scaled to keep 0 in place and [−1, 1] two units long.
+
+    It can make a skewed column symmetric, and its tails are logarithmic over a long way.
+    """
+
+    def __init__(self, params: Array, knots: Knots) -> None:
+        weights, shifts, lengths = jnp.split(params[:, 1:], 3, 1)
+        self.line, self.weights = jnp.exp(params[:, 0]), jnp.exp(weights) * knots.lengths
+        self.places = knots.places + shifts * knots.lengths / 2
+        self.lengths = knots.lengths * jnp.exp(lengths)
+        below, self.zero, above = self._raw(jnp.array([[-1.0], [0.0], [1.0]]))
+        self.unit = (above - below) / 2
+
+    def _raw(self, values: Array) -> Array:
+        bends = jnp.arcsinh((values[..., None] - self.places) / self.lengths)
+        return self.line * values + (self.weights * bends).sum(-1)
+
+    def __call__(self, values: Array) -> Array:
+        """Of (..., d) values."""
+        return (self._raw(values) - self.zero) / self.unit
+
+    def slope(self, values: Array) -> Array:
+        bends = jax.lax.rsqrt((values[..., None] - self.places) ** 2 + self.lengths**2)
+        return (self.line + (self.weights * bends).sum(-1)) / self.unit
+
+    def inverse(self, targets: Array) -> Array:
+        return jnp.sinh(invert(lambda s: self(jnp.sinh(s)), targets, targets, -21.0, 21.0, 1e-2))

@@ -1,0 +1,89 @@
+"""Compiled programs: few shapes, so that calls share them, and a bound on how many are kept.
+
+A plain call, with nothing traced, pads its rows on the host and trims its answers there. Inside a
+transformation the caller's shapes stand as they are.
+"""
+
+import collections
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcde.engine.arrays import plain, rearranged
+from jaxcde.engine.tiles import length
+
+# A program's memory, and its share of the 65,530 maps that Linux gives a process, follow the lines
+# of its text. A default fit has about 5,000.
+LINES_KEPT = 200_000
+TRACED_LINES = 1000  # The charge for a program that a transformation compiles, if any does.
+FINER_FROM = 2**14  # Rows, from which padding wastes at most 6% and not 25%.
+COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+if jax.__version_info__ < (0, 11):  # There they compile a third longer and run no faster.
+    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
+_kept: collections.OrderedDict[Any, tuple[Callable[..., Any], int]] = collections.OrderedDict()
+_lock = threading.Lock()
+
+
+def program(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jit`, which forgets the programs that have gone unused the longest."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            leaves, tree = jax.tree.flatten([a for k, a in enumerate(arguments) if k not in static])
+            shapes = tuple((getattr(a, "shape", ()), getattr(a, "dtype", None)) for a in leaves)
+            outermost = plain(leaves)  # Only such a `jit` takes options.
+            key = function, outermost, tuple(arguments[k] for k in static), tree, shapes
+            if (entry := _kept.get(key)) is None:
+                # JAX keeps a program while its function lives, so each gets one of its own.
+                own = functools.wraps(function)(lambda *arguments: function(*arguments))
+                options = COMPILER_OPTIONS if outermost else None
+                jitted = jax.jit(own, static_argnums=static, compiler_options=options)
+                lines = jitted.lower(*arguments).as_text().count("\n") if outermost else 0
+                entry = jitted, lines or TRACED_LINES
+            _keep(key, entry)
+            return entry[0](*arguments)
+
+        return call
+
+    return decorate
+
+
+def _keep(key: Any, entry: tuple[Callable[..., Any], int]) -> None:
+    with _lock:
+        fresh = _kept.pop(key, None) is None
+        while fresh and _kept and entry[1] + sum(n for _, n in _kept.values()) > LINES_KEPT:
+            _kept.popitem(last=False)
+        _kept[key] = entry
+
+
+def padded_size(count: int, step: int = 32) -> int:
+    """The next of four sizes between two powers of two, and a multiple of `step`."""
+    step = max(step, 2 ** (count - 1).bit_length() // (32 if count > FINER_FROM else 8))
+    return -(-count // step) * step
+
+
+def padded_count(count: int) -> int:
+    """The same for query points, of which there may be very few."""
+    return count if count <= 2 else padded_size(count, 4 if count <= 4 else 8)
+
+
+def padded(tree: Any, axis: int = 0) -> Any:
+    """In a plain call, the last item repeats up to a `padded_count`."""
+
+    def pad(leaf: Any) -> Any:
+        count = leaf.shape[axis]
+        return leaf.take(np.arange(padded_count(count)), axis, mode="clip")
+
+    return rearranged(pad, tree) if plain(tree) else tree
+
+
+def over_items(function: Callable[[Any], Any], items: Any) -> Any:
+    """`function` of a padded batch of items, with the answers for the padding dropped."""
+    count = length(items)
+    return rearranged(lambda leaf: leaf[:count], function(padded(items)))

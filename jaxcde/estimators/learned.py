@@ -1,0 +1,104 @@
+"""What the estimators with a learned metric share: their row weights and their many parameters."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from jaxcde.data.sample import Sample
+from jaxcde.distributions.warp import Knots, Warp, knots_of, neutral
+from jaxcde.engine.shapes import Covariates, Data, PerRow, Scalar
+from jaxcde.engine.term import Term
+from jaxcde.estimators.metric import Metric, features, no_mixing
+from jaxcde.estimators.options import assemble, read_sample, read_settings
+from jaxcde.estimators.smoother import Smoother
+from jaxcde.model import DensityModel, SearchSpace
+
+# How hard the default loss pulls each part of "shape" towards 0: nats over the whole sample for a
+# unit's square. Without it, so many parameters would fit the noise in a few hundred rows.
+PULL = {"x_warp": 4.0, "y_warp": 0.8, "stray": 0.0, "trend": 0.0, "slopes": 0.8}
+USUAL_PULL = 2.0
+COMMON_PULL, SPREAD_PULL = 0.4, 2.4  # On the mean of the log bandwidths, and on each about it.
+CATEGORY_UNIT = 3  # A category's parameter moves this far for the price of a log bandwidth's 1.
+X_KNOTS = [0.02, 0.5, 0.98]
+
+
+class Learned(Smoother, DensityModel):
+    """Row weights (1 + |A(s − sᵢ)|²/ν)^(−(ν+1)/2), where s is x after a warp of each column.
+
+    Their heavy tail widens the kernel by itself where the rows are sparse.
+    """
+
+    x_knots: Knots
+    refused = ("kernel", "y_kernel", "clip", "fallback")
+
+    @classmethod
+    def read(cls, x: Data, y: Data, options: Any) -> Sample:
+        settings = read_settings(cls, options)
+        if settings.form != "proper" or settings.engine == "mosaic":
+            raise ValueError(
+                'This estimator has only form="proper", and no Mosaic kernel. Leave those options '
+                "out, or pass `fit` another estimator."
+            )
+        return read_sample(x, y, options)
+
+    @classmethod
+    def basis_for(cls, sample: Sample, given: dict[str, Any]) -> dict[str, Any]:
+        """Its own fields: those in a `given` basis, and else ones that suit the sample."""
+        return {"x_knots": knots_of(sample.x, sample.live, X_KNOTS, given.get("x_knots"))}
+
+    @classmethod
+    def on(cls, sample: Sample, options: Any) -> Self:
+        fields = cls.basis_for(sample, options.get("basis") or {})
+        return assemble(cls, sample, read_settings(cls, options), options, **fields)
+
+    @property
+    def basis(self) -> dict[str, Any]:
+        return super().basis | {"x_knots": np.array(self.x_knots)}
+
+    def shape(self) -> dict[str, Any]:
+        mixing = no_mixing(self.sample.x)
+        return {"x_warp": neutral(self.x_knots), "mixing": mixing, "freedom": np.zeros(())}
+
+    def features(self) -> Callable[[Float[Array, "*m d"]], Float[Array, "*m features"]]:
+        warp = Warp(self.params["shape"]["x_warp"], self.x_knots)
+        return lambda points: features(self.sample.x, warp, points)
+
+    def weigher(
+        self, rows: Float[Array, "n features"]
+    ) -> Callable[[Covariates, Array, PerRow], Term]:
+        """The map from a point, its features and the sampling weights to the rows' weights."""
+        shape, x = self.params["shape"], self.sample.x.values
+        metric = Metric(self.keys()["x"], self.params["x"], shape["mixing"], (rows, x))
+        freedom = jnp.exp(shape["freedom"]) * (3 + rows.shape[1])
+
+        def weigh(point: Covariates, features: Array, sampling: PerRow) -> Term:
+            score = -(freedom + 1) / 2 * jnp.log1p(metric.squares(features) / freedom)
+            return Term(score + metric.category_scores(point), sampling)
+
+        return weigh
+
+    def _spread_cost(self, moves: Array) -> Scalar:
+        """For log bandwidths. It grows slowly, so that a useless covariate can be smoothed away."""
+        moves /= np.array(
+            [CATEGORY_UNIT if column.levels else 1 for column in self.sample.x.columns]
+        )
+        common = moves.mean()
+        return (
+            COMMON_PULL * common**2 + SPREAD_PULL * (jnp.sqrt(1 + (moves - common) ** 2) - 1).sum()
+        )
+
+    def prior(self) -> Scalar:
+        x, shape = self.keys()["x"], self.params["shape"]
+        pulls = np.concatenate([np.full(v.size, PULL.get(k, USUAL_PULL)) for k, v in shape.items()])
+        squares = jnp.concatenate([value.ravel() for value in shape.values()]) ** 2
+        return self._spread_cost(self.params["x"] - x.param(x.rule)) + (pulls * squares).sum()
+
+    def penalty(self) -> Scalar:
+        return self.prior() / self.sample.size
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space()._replace(restarts=[], batched=True, learned=True)

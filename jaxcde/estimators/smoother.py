@@ -1,0 +1,242 @@
+"""A model whose parameters are one bandwidth for each column, and perhaps a `shape`."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcde.data.block import TURN, Block
+from jaxcde.engine.arrays import namespace, to_device, to_host
+from jaxcde.engine.devices import home
+from jaxcde.engine.dispatch import exact_rows
+from jaxcde.engine.pytree import static
+from jaxcde.engine.shapes import Covariates, Params, Scalar
+from jaxcde.engine.term import Term
+from jaxcde.kernels import NAMED, Beta, ColumnKernel, HigherOrder, Kernel
+from jaxcde.kernels.boundary import Reflected, Wrapped
+from jaxcde.kernels.categories import Ordered, Unordered
+from jaxcde.kernels.product import ProductKernel, by_column
+from jaxcde.model import Model, SearchSpace, brief, printable
+
+SHAPE_LIMIT = 8.0
+FINE_PENALTY = 10  # Nats, for a squared log of the factor by which a kernel is too narrow.
+NARROWER = {"x": 8}  # A restart divides the bandwidths by this, or else by 3.
+APART = -12.0  # The parameter at which a category is hardly smoothed.
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    kernel: ColumnKernel
+    y_kernel: ColumnKernel
+    form: str
+    fallback: str
+    engine: str
+
+
+class Bandwidth(NamedTuple):
+    """One key of `bandwidths`: a kernel for each column of a block."""
+
+    kernels: list[ColumnKernel]
+    block: Block
+    rule: Any  # The rule of thumb, as a fraction of the data's spread.
+    finest: float  # The narrowest kernel that the data supports, as a fraction of its resolution.
+    ranked: Any = False  # Which columns are smoothed on the scale of their ranks.
+
+    def param(self, fractions: Any) -> Any:
+        """The parameters for widths given as fractions of the spread; very small for a zero."""
+        xp = namespace(fractions)
+        fractions = xp.maximum(fractions, 1e-18) * xp.ones(len(self.kernels))
+        return by_column(self.kernels, lambda kernel, fraction: kernel.start(fraction), fractions)
+
+    def _floor(self, own: Any, of_ranks: Any) -> Any:
+        return self.param(self.finest * namespace(own).where(self.ranked, of_ranks, own))
+
+    @property
+    def floor(self) -> Any:
+        """The smallest parameters that the data supports."""
+        return self._floor(self.block.ties.gap, self.block.ties.rank_gap)
+
+    def row_floors(self, rows: Any) -> Any:
+        """The same for these rows of y, which a tie makes wider."""
+        ties, rows = self.block.ties, slice(None) if rows is None else rows
+        return self._floor(ties.resolution[rows], ties.rank_resolution[rows])
+
+    @property
+    def start(self) -> Any:
+        return namespace(self.rule, self.block.ties.gap).maximum(self.param(self.rule), self.floor)
+
+    @property
+    def units(self) -> Any:
+        scaled = np.array([kernel.scaled for kernel in self.kernels], bool)
+        return namespace(self.block.scale).where(
+            scaled & ~np.asarray(self.ranked), self.block.scale, 1
+        )
+
+    def in_units(self, params: Any) -> Any:
+        return self.units * by_column(self.kernels, lambda kernel, p: kernel.bandwidth(p), params)
+
+
+def column_kernels(block: Block, base: Any) -> list[ColumnKernel]:
+    """The kernel that suits each column, with `base` for the continuous ones."""
+    kernels: list[ColumnKernel] = []
+    for k, column in enumerate(block.columns):
+        if column.levels:
+            kernels.append((Ordered if column.kind == "ordered" else Unordered)(len(column.levels)))
+        elif column.period:
+            kernels.append(_wrapped(base))
+        elif isinstance(base, Beta):
+            low, high = block.bounds[:, k]
+            kernels.append(Beta(low, high, 1 / (high - low)))
+        else:
+            kernels.append(Reflected(base, *block.bounds[:, k]) if block.bounded[k] else base)
+    return kernels
+
+
+@functools.lru_cache
+def _wrapped(base: Any) -> ColumnKernel:
+    return Wrapped(base if isinstance(base, Kernel) else NAMED["gaussian"], TURN)  # type: ignore[arg-type]
+
+
+class Smoother(Model):
+    held: dict[str, Array]  # Parameters that no search moves.
+    clip: Scalar | None
+    settings: Settings = static()
+
+    refused: ClassVar[tuple[str, ...]] = ()  # The options that it does not take.
+
+    def rule(self, dimensions: int | None = None) -> Any:
+        """The normal reference rule for so many smooth columns, by default all of the sample's."""
+        if dimensions is None:
+            dimensions = sum(not c.levels for c in self.sample.x.columns + self.sample.y.columns)
+        return (4 / 3) ** 0.2 * self.sample.size ** (-1 / (4 + dimensions))
+
+    def for_x(self, kernel: ColumnKernel, rule: Any) -> Bandwidth:
+        return Bandwidth(column_kernels(self.sample.x, kernel), self.sample.x, rule, 1 / 4)
+
+    def for_y(self, kernel: ColumnKernel, rule: Any) -> Bandwidth:
+        return Bandwidth(column_kernels(self.sample.y, kernel), self.sample.y, rule, 1 / 2)
+
+    def keys(self) -> dict[str, Bandwidth]:
+        """What each key of `bandwidths` smooths."""
+        rule = self.rule()
+        return {
+            "x": self.for_x(self.settings.kernel, rule),
+            "y": self.for_y(self.settings.y_kernel, rule),
+        }
+
+    def shape(self) -> dict[str, Any]:
+        """Any further parameters, without units, at their starting values: `params["shape"]`."""
+        return {}
+
+    def kernel(self, key: str) -> ProductKernel:
+        """The product kernel around each row, at the bandwidths of that key."""
+        bandwidth = self.keys()[key]
+        return ProductKernel(
+            bandwidth.kernels, (self.params | self.held)[key], bandwidth.block.values
+        )
+
+    def neighbourhood(self) -> ProductKernel:
+        """The kernel in the covariates' own units."""
+        return self.kernel("x")
+
+    def nearby(self, x: Covariates) -> tuple[Scalar, Scalar]:
+        """The density of the covariates at x, and the fraction of the rows that lie near it."""
+        kernel = self.neighbourhood()
+        total = kernel.near(x).times(Term(0.0, self.sample.probabilities)).sum()
+        centre = dataclasses.replace(kernel, data=x[None]).near(x)
+        return total.times(kernel.norm(x)).value(), total.value() / centre.value().sum()
+
+    def in_units(self) -> dict[str, Any]:
+        """`bandwidths`, in float64 if they are concrete."""
+        model, out = to_host(self), {}
+        for key, bandwidth in model.keys().items():
+            params = (model.params | model.held)[key].astype(float)
+            values = namespace(model).where(model.sample.valid, bandwidth.in_units(params), np.nan)
+            out[key] = values[0] if len(values) == 1 else values
+        return out | {key: value for key, value in model.params.items() if key == "shape"}
+
+    @property
+    def bandwidths(self) -> dict[str, Any]:
+        return to_device(self.in_units(), home(self))
+
+    @property
+    def basis(self) -> dict[str, Any]:
+        """What else fixes the meaning of `bandwidths`, as the option of that name takes it."""
+        return {"x": self.sample.x.basis, "y": self.sample.y.basis}
+
+    def _tuned(self) -> dict[str, Bandwidth]:
+        return {key: bandwidth for key, bandwidth in self.keys().items() if key in self.params}
+
+    def penalty(self) -> Scalar:
+        short = [bandwidth.floor - self.params[key] for key, bandwidth in self._tuned().items()]
+        return FINE_PENALTY * (jnp.maximum(jnp.concatenate(short), 0) ** 2).sum()
+
+    def with_kernels(self, change: Any) -> Self:
+        settings = self.settings
+        kernels = {"kernel": change(settings.kernel), "y_kernel": change(settings.y_kernel)}
+        return self.replace(settings=dataclasses.replace(settings, **kernels))
+
+    @property
+    def large(self) -> bool:
+        """Whether "auto" spares it an exact sum over all pairs."""
+        return self.settings.engine == "auto" and len(self.sample) > exact_rows()
+
+    def search_space(self) -> SearchSpace:
+        tuned, xp = self._tuned(), namespace(self)
+
+        def tree(values: dict[str, Any], shape: float) -> Params:
+            return jax.tree.map(lambda _: shape, self.params) | values
+
+        low, high = (
+            {key: np.array([k.limits()[end] for k in b.kernels]) for key, b in tuned.items()}
+            for end in (0, 1)
+        )
+        smooth = {
+            key: np.array([not c.levels for c in b.block.columns]) for key, b in tuned.items()
+        }
+        # The rule of thumb hides fine structure, so narrow kernels and categories kept apart.
+        narrow = {
+            key: xp.maximum(self.params[key] - math.log(NARROWER.get(key, 3)), b.floor)
+            for key, b in tuned.items()
+        }
+        categories = [k for k, column in enumerate(self.sample.x.columns) if column.levels][:4]
+        apart = [
+            {"x": xp.where(np.arange(self.sample.x.width) == k, APART, self.params["x"])}
+            for k in categories
+        ]
+        surrogate = self.with_kernels(_continuous)
+        return SearchSpace(
+            low=tree(low, -SHAPE_LIMIT),
+            high=tree(high, SHAPE_LIMIT),
+            collapsed=tree(
+                {key: np.where(smooth[key], low[key] + 1e-3, -np.inf) for key in low}, -np.inf
+            ),
+            reference=tree({key: bandwidth.start for key, bandwidth in tuned.items()}, 0.0),
+            restarts=[self.params | start for start in (narrow, *apart)],
+            surrogate=surrogate,
+            batch_surrogate=surrogate,
+            batched=self.large,
+            learned=False,
+        )
+
+    def __repr__(self) -> str:
+        values = self.in_units() if printable(self) else {}
+        lines = [
+            f"bandwidth {key}: " + brief([f"{h:.3g}" for h in np.atleast_1d(value)])
+            for key, value in values.items()
+            if key != "shape"
+        ]
+        return "\n  ".join([super().__repr__(), *lines])
+
+
+def _continuous(kernel: ColumnKernel) -> ColumnKernel:
+    """A kernel with a jump has a stepwise loss, so one of the same spread stands in for it."""
+    if not isinstance(kernel, Kernel) or kernel.smooth:
+        return kernel
+    smooth: Any = NAMED["epanechnikov"]
+    return HigherOrder(smooth, kernel.order) if isinstance(kernel, HigherOrder) else smooth

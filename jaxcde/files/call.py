@@ -1,0 +1,114 @@
+"""A model as the call that builds it: its data, a constructor's name and that one's options."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxcde.data.block import Block
+from jaxcde.data.columns import Column
+from jaxcde.data.reading import Frame
+from jaxcde.engine.arrays import to_host
+from jaxcde.estimators.adaptive import adaptive_kernel
+from jaxcde.estimators.base import Estimator, own_fields
+from jaxcde.estimators.density import kernel_density
+from jaxcde.estimators.double_kernel import double_kernel
+from jaxcde.estimators.full_bandwidth import full_bandwidth
+from jaxcde.estimators.learned import Learned
+from jaxcde.estimators.local_parametric import local_parametric
+from jaxcde.estimators.local_polynomial import local_polynomial
+from jaxcde.estimators.quantile_copula import quantile_copula
+from jaxcde.estimators.regression import kernel_regression
+from jaxcde.estimators.stack import Stack, stack
+from jaxcde.estimators.trend import trend_kernel
+from jaxcde.files.encoding import NeedsCode
+from jaxcde.model import Model
+
+CONSTRUCTORS: dict[str, Any] = {
+    constructor.__name__: constructor
+    for constructor in (
+        *(adaptive_kernel, double_kernel, full_bandwidth, kernel_density, kernel_regression),
+        *(local_parametric, local_polynomial, quantile_copula, trend_kernel),
+    )
+}
+
+
+def describe(model: Model) -> dict[str, Any]:
+    model = to_host(model)
+    sample, groups = model.sample, model.sample.groups
+    if not sample.valid or (sample.row_weights < 0).any():
+        raise ValueError(
+            "model was built from bad values or negative weights, so no file can hold it."
+        )
+    data = {
+        "x": _table(sample.x),
+        "y": _table(sample.y),
+        "support": sample.y.support if any(sample.y.bounded) else None,
+        "weights": sample.weights,
+        "groups": groups.values if groups and not groups.radius else None,
+        "lags": groups.radius if groups and groups.radius else None,
+    }
+    return {"data": data, "call": _call(model)}
+
+
+def _table(block: Block) -> dict[str, Any]:
+    return {"rows": block.rows(), "columns": [vars(column) for column in block.columns]}
+
+
+def _call(model: Any) -> dict[str, Any]:
+    if isinstance(model, Stack):
+        logs = model.params["shares"].astype(float)
+        return {
+            "constructor": "stack",
+            "members": list(map(_call, model.members)),
+            "shares": np.exp(logs - logs.max()),
+        }
+    ours = type(model).__module__.startswith("jaxcde.estimators.") and model.name in CONSTRUCTORS
+    if not (ours or isinstance(model, Estimator)):
+        raise ValueError(f"{type(model).__name__} is no `Estimator`, and a file holds no code.")
+    options = {
+        field.name: getattr(model.settings, field.name)
+        for field in dataclasses.fields(model.settings)
+    }
+    options |= {"clip": model.clip, "bandwidths": model.in_units(), "basis": model.basis}
+    if not isinstance(model, Learned):  # Theirs are in the basis.
+        options |= {name: getattr(model, name) for name in own_fields(type(model))}
+    named = {"constructor": model.name} if ours else {"estimator": type(model).__name__}
+    return named | {
+        "options": {key: value for key, value in options.items() if key not in model.refused}
+    }
+
+
+def rebuild(description: dict[str, Any], own: list[type[Estimator]]) -> Model:
+    shared = dict(description["data"])
+    x, y = (_frame(**shared.pop(side)) for side in "xy")
+
+    def build(call: dict[str, Any]) -> Model:
+        name = call.get("constructor")
+        if name == "stack":
+            return stack([build(member) for member in call["members"]], call["shares"])
+        constructor = CONSTRUCTORS[name] if name else _own(call["estimator"], own).build
+        return constructor(*([x, y] if x.found else [y]), **shared, **call["options"])
+
+    return build(description["call"])
+
+
+def _frame(rows: np.ndarray, columns: list[dict[str, Any]]) -> Frame:
+    found = [Column(**column) for column in columns]
+    if rows.ndim != 2 or rows.shape[1] != len(found):
+        raise ValueError(f"{len(found)} column(s) have rows of shape {rows.shape}")
+    values = [
+        np.fromiter(c.levels, object)[v.astype(int)] if c.levels else v
+        for c, v in zip(found, rows.T)
+    ]
+    return Frame(values, found, rows.shape)
+
+
+def _own(name: str, given: list[type[Estimator]]) -> type[Estimator]:
+    for kind in given:
+        if isinstance(kind, type) and issubclass(kind, Estimator) and kind.__name__ == name:
+            return kind
+    raise NeedsCode(
+        f"The model is a {name}, an estimator of your own, and a file holds no code. "
+        f"Pass its class again: load(path, estimator={name})."
+    )

@@ -1,0 +1,54 @@
+"""Bootstrap deviations of sums over the rows, as one matrix product."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcde.data.sample import Sample
+from jaxcde.inference.bootstrap import Scheme, draw, units
+
+POOLS = 2048
+
+
+class Deviations:
+    """Σ (Zᵢ − 1) * termᵢ for many draws of Z.
+
+    Beyond `POOLS` units, the units are dealt at random into so many pools, and each pool gets one
+    multiplier. Pools are as independent as units, and the draws no longer cost more with n.
+    """
+
+    def __init__(self, key: Array, sample: Sample, draws: int, scheme: Scheme) -> None:
+        dealing, drawing = jax.random.split(key)
+        n, unit = len(sample), units(sample)
+        self.size = min(n, POOLS)
+        self.hands: Array | None = None
+        count = unit.max() + 1
+        if n > POOLS:
+            used = jnp.arange(n) < (n if sample.count is None else sample.count)
+            shuffled = jnp.argsort(jnp.where(used, jax.random.uniform(dealing, (n,)), 1))
+            if sample.groups is None:  # Equal pools, which a product can sum. Row n is padding.
+                self.hands = (
+                    jnp.pad(shuffled, (0, -n % POOLS), constant_values=n).reshape(-1, POOLS).T
+                )
+                count = jnp.asarray(POOLS)
+            else:
+                unit, count = (
+                    jnp.where(count > POOLS, shuffled[unit] % POOLS, unit),
+                    jnp.minimum(count, POOLS),
+                )
+        self.pool = unit
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(drawing, jnp.arange(draws))
+        self.noise = jax.vmap(lambda key: draw(key, self.size, count, scheme))(keys) - 1
+
+    def _pooled(self, weights: Array, terms: Array) -> Array:
+        if self.hands is None:
+            return jax.ops.segment_sum(weights[:, None] * terms, self.pool, self.size)
+        dealt = (a.at[self.hands].get(mode="fill", fill_value=0) for a in (weights, terms))
+        return jnp.einsum("pl,plk->pk", *dealt, precision="highest")
+
+    def __call__(self, weights: Array, terms: Array, centre: Array | float) -> tuple[Array, Array]:
+        """(draws, k) deviations for termᵢ = weights[i] (terms[i] − centre), and their variance."""
+        pooled = (
+            self._pooled(weights, terms) - self._pooled(weights, jnp.ones((len(terms), 1))) * centre
+        )
+        return self.noise @ pooled, (pooled * pooled).sum(0)

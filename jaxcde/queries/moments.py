@@ -1,0 +1,116 @@
+"""Means and other expectations given x."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from jaxcde.data.block import Block, Points
+from jaxcde.distributions.answers import centre, squeezed
+from jaxcde.engine.arrays import blank, rearranged
+from jaxcde.engine.devices import sharded_map
+from jaxcde.engine.programs import over_items, program
+from jaxcde.engine.shapes import Covariates, Data, Response, Scalar
+from jaxcde.engine.tiles import map_items
+from jaxcde.model import DensityModel, Model, check_model, cost, runnable
+from jaxcde.queries.exact import covariates, exact, standardised, with_last
+
+
+def mean(model: Model, x: Data = None) -> Float[Array, "*m"] | Float[Array, "*m q"]:
+    """The mean of y given x, with a last axis if y has several columns.
+
+    For a periodic y it is the circular mean. For a regression it is the mean of ψ(y).
+    """
+    if isinstance(check_model(model), DensityModel):
+        return exact(model, x).mean()
+    model.sample.y.check_precision("y")
+    return at_each(_mean, model, covariates(model, x))
+
+
+def moment_density(model: Model, x: Data) -> Float[Array, "*m"]:
+    """The density of x times `mean`: Deheuvels' r, the numerator of a kernel regression."""
+    check_model(model).sample.y.check_numeric("moment_density")
+    if not model.sample.x.width:
+        raise ValueError("model is a density, which has no response. Use kernel_regression.")
+    return at_each(_moment_density, model, covariates(model, x))
+
+
+def slope(model: Model, x: Data) -> Float[Array, "*m"] | Float[Array, "*m d"]:
+    """The derivative of `mean` in each continuous covariate, with a last axis for several."""
+    check_model(model).sample.y.check_numeric("slope")
+    if all(column.levels for column in model.sample.x.columns) or model.sample.y.width > 1:
+        raise ValueError("slope needs a continuous covariate, and one response.")
+    return at_each(_slope, model, covariates(model, x))
+
+
+def variance(model: Model, x: Data = None) -> Float[Array, "*m"] | Float[Array, "*m q"]:
+    """The variance of each column of y given x."""
+    return exact(model, x).variance()
+
+
+def expect(model: Model, x: Data, psi: Callable[[Array], Array] | None = None) -> Array:
+    """The mean of psi(y) given x, by quadrature. `psi` takes one y, and may return an array.
+
+    The rule is made for a smooth `psi`. For a probability, `cdf` is more exact.
+    """
+    distribution, psi = with_last(model, x, psi)
+    return distribution.expect(psi)  # type: ignore[arg-type]
+
+
+def effective_size(model: Model, x: Data) -> Float[Array, "*m"]:
+    """How many rows lie near x, counting one at x itself as 1. It tends to 0 far from the data."""
+    return at_each(_effective_size, model, smoothed_block(check_model(model)).points(x, "x"))
+
+
+def smoothed_block(model: Model) -> Block:
+    """The covariates, which a plain density keeps in the response's place."""
+    return model.sample.x if model.sample.x.width else model.sample.y
+
+
+def at_each(make: Callable[[Any], Callable[[Covariates], Any]], model: Model, x: Points) -> Any:
+    """`make(model)` applied to each x."""
+    answers = over_items(lambda points: _at_each(make, runnable(model), points), x.as_rows())
+    return answers if x.shape else rearranged(lambda leaf: leaf[0], answers)
+
+
+@program(0)
+def _at_each(make: Callable[[Any], Callable[[Covariates], Any]], model: Model, x: Points) -> Any:
+    z, bad = standardised(model, smoothed_block(model), x)
+    answers = sharded_map(lambda model, z: map_items(make(model), z, cost(model)), model, z)
+    return jax.tree.map(lambda values: blank(values, bad), answers)
+
+
+def _centres(model: Any) -> Callable[[Covariates], Response]:
+    if not isinstance(model, DensityModel):
+        return model.means()
+    at = model.densities()
+    return lambda x: centre(at(x), model.sample.y)
+
+
+def _mean(model: Model) -> Callable[[Covariates], Array]:
+    centres = _centres(model)
+    return lambda x: squeezed(model.sample.y.uncentre(centres(x)))
+
+
+def _moment_density(model: Any) -> Callable[[Covariates], Array]:
+    means = _mean(model)
+
+    def one(x: Covariates) -> Array:
+        density = model.nearby(x)[0] * jnp.exp(-model.sample.x.log_scale)
+        return jnp.where(density == 0, 0, density * means(x))
+
+    return one
+
+
+def _slope(model: Model) -> Callable[[Covariates], Array]:
+    block, derivative = model.sample.x, jax.jacfwd(_centres(model))
+    smooth = np.flatnonzero([not column.levels for column in block.columns])
+    return lambda x: squeezed((derivative(x)[0] / block.scale)[smooth])
+
+
+def _effective_size(model: Any) -> Callable[[Covariates], Scalar]:
+    return lambda x: model.sample.size * model.nearby(x)[1]

@@ -1,0 +1,127 @@
+"""The search for bandwidths."""
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+import jax
+import optax
+
+from jaxcde.data.arguments import check_count
+from jaxcde.engine.arrays import namespace, plain, real, to_device, to_host, traced
+from jaxcde.engine.devices import home
+from jaxcde.engine.dispatch import exact_rows
+from jaxcde.engine.programs import padded_size
+from jaxcde.engine.pytree import same_structure
+from jaxcde.engine.shapes import Params, Scalar
+from jaxcde.model import DensityModel, Model, check_model, moved_to
+from jaxcde.selection.losses import Function, LeaveOneOut, Loss, as_loss, loo_loss
+from jaxcde.selection.search import Report, Search, run
+from jaxcde.selection.stopping import OnAllRows, OnBatches
+
+M = TypeVar("M", bound=Model)
+
+BATCH, BATCH_STEPS, FULL_STEPS = 128, 120, 200
+LONG_ON_BATCHES, LONG_ON_ALL = 1024, 5120  # Rows, beyond which a search runs in legs.
+MOST_LEARNED_ROWS = 2**18
+DEAR_STEPS = 2**17  # From so many rows, a step costs much and the loss has a noise of `WORTHLESS`.
+WORTHLESS = 3e-6  # In nats.
+
+
+def select(
+    model: M,
+    optimizer: Any = None,
+    *,
+    loss: Loss | Callable[..., Scalar] = loo_loss,
+    fixed: Collection[str] = (),
+    max_steps: Any = None,
+    batch: int | None = None,
+) -> tuple[M, Report]:
+    """Minimise `loss(params, model)` from the model's own parameters.
+
+    `optimizer` is any of optax's, by default L-BFGS for at most 200 steps. `fixed` names bandwidths
+    to hold. The search runs under `jit` and `vmap`, and no gradient flows through it. To compile
+    it only once, pass the same `optimizer` and `loss` objects each time.
+
+    With `batch`, each step scores only so many left-out rows, if the loss takes `rows`, and the
+    default is 120 steps of Adam. Under `loo_loss` or a batchable `Loss`, that is how `ensemble` and
+    its members are tuned, and with `engine="auto"` any large sample that no lattice serves. A long
+    search outside `jit` shows its progress on a terminal or in a notebook, and can be interrupted.
+
+    >>> import jaxcde as cde
+    >>> model, report = cde.select(cde.double_kernel([0, 1, 2, 3, 4], [0, 2, 1, 3, 5]))
+    >>> bool(report.converged)
+    True
+    """
+    loss, host = as_loss(loss), to_host(check_model(model))
+    space, n, ours = host.search_space(), len(model.sample), isinstance(loss, LeaveOneOut)
+    if optimizer is not None:
+        if not all(callable(getattr(optimizer, name, None)) for name in ("init", "update")):
+            raise ValueError("optimizer must be one of optax's, such as optax.adam(0.05).")
+        if not isinstance(optimizer, optax.GradientTransformation):  # Such as `optax.MultiSteps`.
+            optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
+    if batch is None and space.batched and not isinstance(loss, Function):
+        batch = BATCH
+    batch = None if batch is None else check_count(batch, "batch") * loss.batchable
+    if max_steps is None:
+        max_steps = BATCH_STEPS if batch else FULL_STEPS
+    max_steps = max_steps if traced(max_steps) else check_count(max_steps, "max_steps")
+
+    # The gradient of a learned model costs many kernels a pair, so it sees fewer rows.
+    if space.learned and batch and ours and n > (most := min(exact_rows(), MOST_LEARNED_ROWS)):
+        few = moved_to(model, model.sample.thinned(most))
+        few, report = select(
+            few, optimizer, loss=loss, fixed=fixed, max_steps=max_steps, batch=batch
+        )
+        params = held(model, fixed, moved_to(few, model.sample).params)
+        return model.replace(params=jax.lax.stop_gradient(params)), report
+
+    # A loss of the user's own may ask for columns by name, or count the rows.
+    sample = model.sample.padded if ours and plain(model, max_steps) else model.sample
+    surrogate = space.batch_surrogate if batch and space.batched else space.surrogate
+    true = None if same_structure(space.surrogate, model) else model.replace(sample=sample)
+    bounds = held(host, fixed, space.low), held(host, fixed, space.high), space.collapsed
+    vectors = (_vector(host.params, tree) for tree in bounds)
+    common: Any = (
+        surrogate.replace(sample=sample),
+        true,
+        *vectors,
+        namespace(max_steps).asarray(max_steps, int),
+        optimizer,
+        loss,
+    )
+    search: Search
+    if batch:
+        search = OnBatches(*common, min(batch, padded_size(n) if ours else n), space.learned)
+    else:
+        in_nats = ours and isinstance(model, DensityModel) and loss.criterion == "likelihood"  # type: ignore[attr-defined]
+        search = OnAllRows(*common, WORTHLESS if in_nats and n > DEAR_STEPS else 0.0)
+    long = n > (LONG_ON_BATCHES if batch else LONG_ON_ALL)
+    params, report = run(
+        to_device(search, home(model)) if long else search, long, max_steps if batch else None
+    )
+    return model.replace(params=params), report
+
+
+def held(model: Model, fixed: Collection[str], others: Params) -> Params:
+    """The model's own parameters under the keys that `fixed` names, and elsewhere the `others`."""
+    fixed = [fixed] if isinstance(fixed, str) else list(fixed)
+    if fixed and (unknown := [key for key in fixed if key not in (names := _names(model))]):
+        raise ValueError(f"fixed names {unknown}. For this model, pass some of {sorted(names)}.")
+
+    def choose(path: Any, own: Any, other: Any) -> Any:
+        return own if any(getattr(step, "key", None) in fixed for step in path) else other
+
+    return jax.tree.map_with_path(choose, model.params, others)
+
+
+def _names(model: Any) -> set[str]:
+    members = getattr(model, "members", ())
+    return set(model.params).union(getattr(model, "held", ()), *map(_names, members))
+
+
+def _vector(params: Params, tree: Params) -> Any:
+    xp = namespace(tree)
+    parts = jax.tree.map(
+        lambda like, value: xp.broadcast_to(value, like.shape).ravel(), params, tree
+    )
+    return xp.concatenate(jax.tree.leaves(parts)).astype(real())
