@@ -12,6 +12,7 @@ from common import header, race, row, score, seconds, wavy
 from scipy import stats
 
 import jaxcde as cde
+from jaxcde.model import moved_to
 
 GPU = jax.default_backend() == "gpu"
 LOSS = jax.jit(jax.value_and_grad(cde.loo_loss))
@@ -99,7 +100,7 @@ def accuracy():
         "log-normal": np.exp(2 * y),
         "rounded, half zeros": np.maximum(y, 0).round(1),
     }
-    scores = jax.jit(lambda model: model.left_out(True))
+    scores = jax.jit(lambda model: model.left_out(None, True))
     header(f"n = {n:,}: largest error, and warm `fit`", "`double_kernel`", "`quantile_copula`")
     for name, y in responses.items():
         cells = []
@@ -133,7 +134,7 @@ def batches():
     model = cde.ensemble(x[:16_000], y[:16_000])
 
     def thinned():
-        return cde.select(model.moved_to(model.sample.thinned(2000)))[0].moved_to(model.sample)
+        return moved_to(cde.select(moved_to(model, model.sample.thinned(2000)))[0], model.sample)
 
     row("`ensemble`, n = 16,000: an eighth", *timed(thinned), *timed(lambda: cde.select(model)[0]))
 
@@ -160,4 +161,3 @@ def queries():
 STUDIES = ["copula", "grid", "growth", "three", "accuracy", "batches", "default", "queries"]
 for study in sys.argv[1:] or STUDIES:
     globals()[study]()
-    jax.clear_caches()

@@ -24,17 +24,23 @@ ESTIMATORS = [
 ]
 
 
+def conditional(model):
+    return model.name != "kernel_density"
+
+
 def given(function, *more, **options):
     """A density's queries take no covariates."""
-    return lambda m, x, y: function(m, *[x] * m.conditional, *more, **options)
+    return lambda m, x, y: function(m, *[x] * conditional(m), *more, **options)
 
 
 def paired(function):
-    return lambda m, x, y: function(m, *[x] * m.conditional, y)
+    return lambda m, x, y: function(m, *[x] * conditional(m), y)
 
 
 def banded(function):
-    return lambda m, x, y: function(KEY, m, *[x] * m.conditional, *[GRID] * (not m.regression))
+    return lambda m, x, y: function(
+        KEY, m, *[x] * conditional(m), *[GRID] * (m.name != "kernel_regression")
+    )
 
 
 def round_trip(model, x, y):
@@ -44,7 +50,7 @@ def round_trip(model, x, y):
 
 
 def first_mean(model):
-    return cde.mean(model, *[1.0] * model.conditional)
+    return cde.mean(model, *[1.0] * conditional(model))
 
 
 FUNCTIONS = {
@@ -55,6 +61,7 @@ FUNCTIONS = {
     "pdf, 100 y each": given(cde.pdf, GRID, grid=True),
     "log_pdf": paired(cde.log_pdf),
     "cdf": paired(cde.cdf),
+    "predict": given(cde.predict),
     "quantile": given(cde.quantile, 0.9),
     "mean": given(cde.mean),
     "variance": given(cde.variance),
@@ -64,7 +71,7 @@ FUNCTIONS = {
     "modes": given(cde.modes),
     "hdr": given(cde.hdr, 0.9),
     "moment_density": lambda m, x, y: cde.moment_density(m, x),
-    "effective_size": lambda m, x, y: cde.effective_size(m, x if m.conditional else y),
+    "effective_size": lambda m, x, y: cde.effective_size(m, x if conditional(m) else y),
     "copula_density": lambda m, x, y: cde.copula_density(m, 0.5, GRID / 9),
     "bootstrap, 10 draws": lambda m, x, y: cde.bootstrap(KEY, m, first_mean, 10),
     "certainty_band": banded(cde.certainty_band),
@@ -73,7 +80,7 @@ FUNCTIONS = {
     "crps": paired(diagnostics.crps),
     "pit": paired(diagnostics.pit),
     "conformal_set": lambda m, x, y: diagnostics.conformal_set(
-        m, *((x, y, x) if m.conditional else (y,))
+        m, *((x, y, x) if conditional(m) else (y,))
     ),
     "save and load": round_trip,
 }

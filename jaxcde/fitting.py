@@ -57,9 +57,8 @@ def fit(
     )
     if y is not None and functools.partial(estimator).func is kernel_density:
         raise ValueError("kernel_density is the density of x alone. Leave y out.")
-    start = check_model(
-        estimator(x, **options) if y is None and not takes_y else estimator(x, y, **options)
-    )
+    data: Any = (x,) if y is None and not takes_y else (x, y)
+    start = check_model(estimator(*data, **options))
     if traced(start):
         raise ValueError("fit cannot be traced. Under jit or vmap, use a constructor and select.")
 

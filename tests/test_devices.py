@@ -93,7 +93,7 @@ def test_every_search_lowers_for_tpu(name):
 
 
 def test_a_long_search_shows_progress_and_can_be_interrupted(monkeypatch, capsys):
-    model, leg = cde.double_kernel(*ref.data(5000)), search._leg
+    model, leg = cde.double_kernel(*ref.data(5200)), search._leg
     before = jax.device_get(model.params)
     whole = jax.jit(lambda: cde.select(model))()
     assert not capsys.readouterr().err

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pickle
+import zipfile
 from pathlib import Path
 
 import jax
@@ -80,7 +81,8 @@ def test_files_of_version_1_open(name):
 def test_tuned_files_of_version_1_give_their_answers(name):
     expected = json.loads((SAVED / "tuned.json").read_text())[name]
     for question, found in pinned.answers(name, cde.load(SAVED / f"tuned_{name}.v1.cde")).items():
-        assert_allclose(found, expected[question], 5e-4, 2e-4, err_msg=question)
+        rtol = 1e-3 if question == "mean" else 5e-4  # Version 1 read means from a coarser table.
+        assert_allclose(found, expected[question], rtol, 2e-4, err_msg=question)
 
 
 def test_a_file_opens_in_the_other_precision(path):
@@ -146,3 +148,57 @@ def test_a_failed_save_loses_nothing(path, monkeypatch):
     with pytest.raises(OSError, match=r"model\.cde"):
         cde.save(path, MODELS["copula"]())
     assert path.read_bytes() == before and os.listdir(path.parent) == [path.name]
+
+
+def rewritten(path, change, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", compression) as archive:
+        for name, content in (members | change(members)).items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_files_that_contradict_themselves_are_refused_unread(old, path):
+    def rows_of_x(members):
+        return next(name for name in members if name.startswith(("rows", "values")))
+
+    def one_row(members):
+        np.save(buffer := io.BytesIO(), np.load(io.BytesIO(members[rows_of_x(members)]))[:1])
+        return {rows_of_x(members): buffer.getvalue()}
+
+    def huge(members):
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**13, 5)}
+        np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), header)
+        return {rows_of_x(members): buffer.getvalue()}
+
+    source = SAVED / "frame.v1.cde" if old else path
+    packed = rewritten(source, lambda _: {}, zipfile.ZIP_DEFLATED)
+    for content in [
+        rewritten(source, one_row),
+        rewritten(source, huge),
+        rewritten(source, lambda _: {"unused.npy": bytes(100)}),
+        rewritten(source, lambda m: {rows_of_x(m): bytes(2**25)}, zipfile.ZIP_DEFLATED),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="damaged"):
+            cde.load(path)
+    path.write_bytes(packed)
+    assert cde.load(path).name == "double_kernel"
+
+
+def test_a_file_names_the_call_and_none_of_our_classes(path):
+    cde.save(path, MODELS["ensemble"]())
+    header = np.load(path)["header"].item().decode()
+    assert '"constructor": "trend_kernel"' in header
+    assert not any(name in header for name in ("Kernel", "Sample", "Block", "Stack", "params"))
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+def test_intervals_of_dates_and_of_durations_come_back(zone, path):
+    dates = pd.Series(pd.date_range("2020-01-01", periods=30, freq="11D", tz=zone, unit="ns"))
+    frame = pd.DataFrame({"when": pd.cut(dates, 7), "since": pd.cut(dates - dates[0], 7)})
+    model = cde.double_kernel(frame, Y)
+    cde.save(path, model)
+    assert_allclose(cde.pdf(cde.load(path), frame, Y), cde.pdf(model, frame, Y), 1e-5)

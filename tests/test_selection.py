@@ -89,3 +89,54 @@ def test_the_shortcuts_of_a_large_search_cost_little(estimator, monkeypatch):
     quick = cde.select(model)[0]
     assert len(quick.sample) == 900
     assert cde.log_pdf(quick, *held).mean() > cde.log_pdf(full, *held).mean() - 0.03
+
+
+def test_a_search_on_batches_that_diverges_or_stops_short_says_so():
+    x, y = ref.data(120)
+    assert not cde.select(cde.ensemble(x, y), optax.sgd(1e3))[1].converged
+    with pytest.warns(UserWarning, match="without converging"):
+        cde.fit(x, y, max_steps=1)
+
+
+def test_a_partial_of_the_loss_is_the_same_search():
+    model = cde.ensemble(*ref.data(120))
+    first, second = (
+        cde.select(model, loss=f) for f in (cde.loo_loss, functools.partial(cde.loo_loss))
+    )
+    assert first[1].loss == second[1].loss and first[1].steps == second[1].steps == 120
+
+
+def test_batches_with_a_loss_that_takes_no_rows():
+    _, report = cde.select(cde.double_kernel(X, Y), loss=lambda p, m: PLAIN(p, m), batch=40)
+    assert_allclose(report.loss, optimum().fun, atol=1e-5)
+
+
+def test_batches_report_the_loss_of_a_kernel_with_a_jump():
+    model, report = cde.select(cde.double_kernel(X, Y, kernel="uniform"), batch=40)
+    assert_allclose(report.loss, cde.loo_loss(model.params, model), 1e-5)
+
+
+def test_a_line_search_on_batches_ignores_units():
+    optimizer, start = optax.lbfgs(), {"bandwidths": {"x": 3.0}}
+    own, small = (
+        cde.select(cde.kernel_regression(X, y, **start), optimizer, batch=40)[0]
+        for y in (Y, Y / 100)
+    )
+    assert own.bandwidths["x"] < 1
+    assert_allclose(small.bandwidths["x"], own.bandwidths["x"], 0.05)
+
+
+def test_an_optimiser_that_accumulates_steps():
+    _, report = cde.select(
+        cde.double_kernel(X, Y), optax.MultiSteps(optax.adam(0.1), 2), loss=PLAIN, max_steps=400
+    )
+    assert_allclose(report.loss, optimum().fun, atol=1e-5)
+
+
+def test_a_partial_of_a_density_takes_no_y():
+    assert (
+        cde.fit(Y, estimator=functools.partial(cde.kernel_density)).bandwidths
+        == cde.fit(Y).bandwidths
+    )
+    with pytest.raises(ValueError, match="Leave y out"):
+        cde.fit(X, Y, cde.kernel_density)

@@ -34,8 +34,8 @@ TURN = 4.0  # The standardised length of a period, at which uniform data has a s
 class Points(Pytree):
     """Query points in the data's units. One point alone has no leading axis."""
 
-    values: Float[Array, "*m d"]
-    rest: Float[Array, "*m d"]  # What the cast of `values` dropped.
+    values: Float[Array | np.ndarray, "*m d"]
+    rest: Float[Array | np.ndarray, "*m d"]  # What the cast of `values` dropped.
 
     @property
     def shape(self) -> tuple[int, ...]:

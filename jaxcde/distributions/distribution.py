@@ -63,7 +63,7 @@ class Distribution(Pytree):
         raise NotImplementedError
 
     def each(self, question: Question, paired: Any, shared: Any) -> Any:
-        """In a program: the answer at each x, for its row of `paired` and for `shared`."""
+        """In a program: the answer at each x, to its row of `paired` and all of `shared`."""
         raise NotImplementedError
 
     def runnable(self) -> Self:
@@ -106,7 +106,8 @@ class Distribution(Pytree):
         m, k = math.prod(self.shape), len(points)
         if not grid and m != k and 1 not in (m, k):
             raise ValueError(
-                f"x has {m} rows and y has {k}. They pair row by row. Pass grid=True for every pair."
+                f"x has {m} rows and y has {k}. They pair row by row. "
+                "Pass grid=True for every pair."
             )
         if not grid and m == k > 1:
             out = self.ask(question, paired=(rearranged(lambda leaf: leaf[:, None], points),))

@@ -35,6 +35,11 @@ def _height(t: Array, weight: Array, mean: Array, rate: Array) -> Array:
     return weight * rate * jnp.exp(-(((t - mean) * rate) ** 2))
 
 
+def _tail(t: Array, side: Array, weight: Array, mean: Array, rate: Array) -> Array:
+    """The mass below t if its side is 1, and above it if that is −1."""
+    return weight / 2 * erfc(side * (mean - t) * rate)
+
+
 class Normals(Density):
     """warp(Y) is a mixture of normals. With `bounds`, what falls beyond them is mirrored back.
 
@@ -63,16 +68,12 @@ class Normals(Density):
         tiles = split(self.parts, STREAMED, "constant")
         return lax.scan(lambda total, parts: (total + some(parts), None), 0 * points[0], tiles)[0]
 
-    def _tail(self, points: Values, sides: Values) -> Values:
-        """The mass below a point if its side is 1, and above it if that is −1."""
-
-        def term(t: Array, side: Array, weight: Array, mean: Array, rate: Array) -> Array:
-            return weight * erfc(side * (mean - t) * rate)
-
-        return self._sum(term, self.warp(points[:, None])[:, 0], sides) / 2
+    def _warped(self, points: Values) -> Values:
+        return self.warp(points[:, None])[:, 0]
 
     def _below(self, points: Any) -> Values:
-        return self._tail(jnp.atleast_1d(points), jnp.ones(jnp.size(points)))
+        points = jnp.atleast_1d(points)
+        return self._sum(_tail, self._warped(points), jnp.ones(len(points)))
 
     def _images(self, points: Values) -> Array:
         return (
@@ -86,7 +87,7 @@ class Normals(Density):
 
     def log_pdf(self, points: Responses) -> Values:
         images = self._images(points[:, 0])
-        t, slope = (f(images.reshape(-1, 1))[:, 0] for f in (self.warp, self.warp.slope))
+        t, slope = self._warped(images.ravel()), self.warp.slope(images.reshape(-1, 1))[:, 0]
         near, (weight, mean, rate) = self._sum(_height, t), (part[-1] for part in self.parts)
         far = jnp.log(weight * rate) - ((t - mean) * rate) ** 2
         values = jnp.where(near > UNDERFLOW, jnp.log(jnp.maximum(near, UNDERFLOW)), far)
@@ -106,10 +107,13 @@ class Normals(Density):
     def on_knots(self, knots: Array) -> tuple[Array, Array]:
         # Each knot takes its nearer tail, so that small masses keep their digits.
         images = self._images(knots)
-        upper = self.warp(images[..., None])[..., 0] > self.components.means[-WIDE]
-        sides = jnp.where(upper, -1.0, 1.0)
-        tails = sides * self._tail(images.ravel(), sides.ravel()).reshape(images.shape)
-        masses = abs(jnp.diff(tails) + jnp.diff(1.0 * upper))
+        t = self._warped(images.ravel())
+        # Or XLA would compare twice, and a knot at the centre could round to both sides.
+        sides = lax.optimization_barrier(jnp.where(t > self.components.means[-WIDE], -1.0, 1.0))
+        tails, sides = (
+            a.reshape(images.shape) for a in (sides * self._sum(_tail, t, sides), sides)
+        )
+        masses = abs(jnp.diff(tails) - jnp.diff(sides) / 2)
         return self.pdf(knots[:, None]), masses.sum(0) / self.mass
 
     @property
@@ -147,7 +151,9 @@ class Stretched(Domain):
         self.cells = jnp.ptp(self.ends) / jnp.where(weights > 1e-3 * bulk.max(), widths, 1).min()
 
     def knots(self, cells: int) -> Array:
-        t = self.centre + self.sd * jnp.sinh(jnp.linspace(*self.ends, cells // SUBDIVISION + 1))
+        t = self.centre + self.sd * jnp.sinh(
+            jnp.linspace(self.ends[0], self.ends[1], cells // SUBDIVISION + 1)
+        )
         edges = lax.cummax(
             lax.stop_gradient(self.warp.inverse(lax.stop_gradient(t)[:, None])[:, 0])
         )

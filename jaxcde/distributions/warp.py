@@ -49,9 +49,14 @@ class Warp:
         below, self.zero, above = self._raw(jnp.array([[-1.0], [0.0], [1.0]]))
         self.unit = (above - below) / 2
 
+    def _weighed(self, bends: Array) -> Any:
+        return sum(
+            jnp.unstack(self.weights * bends, axis=-1), 0.0
+        )  # XLA reduces a short axis slowly.
+
     def _raw(self, values: Array) -> Array:
-        bends = jnp.arcsinh((values[..., None] - self.places) / self.lengths)
-        return self.line * values + (self.weights * bends).sum(-1)
+        bends = _arcsinh((values[..., None] - self.places) / self.lengths)
+        return self.line * values + self._weighed(bends)
 
     def __call__(self, values: Array) -> Array:
         """Of (..., d) values."""
@@ -59,7 +64,16 @@ class Warp:
 
     def slope(self, values: Array) -> Array:
         bends = jax.lax.rsqrt((values[..., None] - self.places) ** 2 + self.lengths**2)
-        return (self.line + (self.weights * bends).sum(-1)) / self.unit
+        return (self.line + self._weighed(bends)) / self.unit
 
     def inverse(self, targets: Array) -> Array:
         return jnp.sinh(invert(lambda s: self(jnp.sinh(s)), targets, targets, -21.0, 21.0, 1e-2))
+
+
+@jax.custom_jvp
+def _arcsinh(z: Array) -> Array:
+    """XLA's own keeps the digits of a tiny z, which takes far longer to compile and to run."""
+    return jnp.sign(z) * jnp.log(abs(z) + jnp.sqrt(z * z + 1))
+
+
+_arcsinh.defjvps(lambda tangent, _, z: tangent * jax.lax.rsqrt(z * z + 1))

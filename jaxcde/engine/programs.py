@@ -21,9 +21,7 @@ from jaxcde.engine.tiles import length
 LINES_KEPT = 200_000
 TRACED_LINES = 1000  # The charge for a program that a transformation compiles, if any does.
 FINER_FROM = 2**14  # Rows, from which padding wastes at most 6% and not 25%.
-COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-if jax.__version_info__ < (0, 11):  # There they compile a third longer and run no faster.
-    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # Up to twice as fast, with AVX-512.
 
 _kept: collections.OrderedDict[Any, tuple[Callable[..., Any], int]] = collections.OrderedDict()
 _lock = threading.Lock()

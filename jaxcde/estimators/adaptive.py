@@ -108,8 +108,8 @@ class AdaptiveKernel(Learned):
         shape, steepness = KernelShape.of(self.params["shape"]), warp.slope(sample.y.values)[:, 0]
         tails = jnp.stack([shape.wide_weight, shape.wider_weight, shape.overall_weight])
 
-        def at(x: Covariates, row: Row | None = None, tied: bool = False) -> Normals:
-            here = features(x)
+        def at(x: Covariates | None, row: Row | None = None, tied: bool = False) -> Normals:
+            x, here = (sample.x.values[row], rows[row]) if x is None else (x, features(x))
             weights = weigh(x, here, sample.without(row, robust)).normalised().value()
             level, residuals = trend(x, here, row)
             drift = (weights * residuals).sum()
@@ -141,9 +141,9 @@ class AdaptiveKernel(Learned):
 
     def left_out(self, rows: Rows | None, robust: bool) -> Array:
         def scorer(model: AdaptiveKernel) -> Callable[[Row], Scalar]:
-            at, x = model.densities(robust), model.sample.x.values
+            at: Any = model.densities(robust)  # Without an x, it takes the row's.
             y = model._spread_out() if robust else model.sample.y.values
-            return lambda row: at(x[row], row).log_density(y[row])
+            return lambda row: at(None, row).log_density(y[row])
 
         return each_row(self, scorer, rows)
 

@@ -87,7 +87,7 @@ def rebuild(description: dict[str, Any], own: list[type[Estimator]]) -> Model:
         name = call.get("constructor")
         if name == "stack":
             return stack([build(member) for member in call["members"]], call["shares"])
-        constructor = CONSTRUCTORS[name] if name else _own(call["estimator"], own).build
+        constructor: Any = CONSTRUCTORS[name] if name else _own(call["estimator"], own).build
         return constructor(*([x, y] if x.found else [y]), **shared, **call["options"])
 
     return build(description["call"])

@@ -20,14 +20,15 @@ from jaxcde.estimators.smoother import column_kernels
 from jaxcde.kernels import NAMED, Kernel
 from jaxcde.kernels.base import legendre
 from jaxcde.kernels.product import ProductKernel
-from jaxcde.model import DensityModel, Model
+from jaxcde.model import DensityModel
 from jaxcde.selection.select import select
 from jaxcde.sums.polynomial import MAX_TERMS, LocalFit
 
 
-def plain_params(model: Model) -> dict[str, Array]:
+def plain_params(model: Any) -> dict[str, Array]:
     """The model's own parameters if it is a plain kernel estimator, else those of a tuned one."""
     kind: Any
+    fields: Any
     kind, fields = (DoubleKernel if model.sample.x.width else KernelDensity), {}
     if not isinstance(model, DensityModel):
         kind, fields = KernelRegression, {"degree": 0}

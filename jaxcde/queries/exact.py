@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, Self
 
 import jax
@@ -76,7 +77,7 @@ class Exact(Distribution):
         if not plain(self, shared, paired):
             return map_tiles(some, rows, TABLES_AT_ONCE)
         starts = range(0, len(self), TABLES_AT_ONCE)
-        parts = [some(rearranged(lambda a, k=k: a[k : k + TABLES_AT_ONCE], rows)) for k in starts]
+        parts = [some(rearranged(itemgetter(slice(k, k + TABLES_AT_ONCE)), rows)) for k in starts]
         return to_device(jax.tree.map(lambda *p: np.concatenate(p), *parts), home(parts[0]))
 
     def tabulated(self) -> Distribution:
@@ -120,7 +121,7 @@ class Exact(Distribution):
     def _densities(self) -> Callable[..., Density]:
         whole = self.model.densities(not isinstance(self.items, Points))
 
-        def at(*where: Array) -> Density:
+        def at(*where: Any) -> Density:
             return whole(*where) if self.columns is None else whole(*where).marginal(self.columns)
 
         if self.pool is None:

@@ -80,21 +80,18 @@ def select(
     surrogate = space.batch_surrogate if batch and space.batched else space.surrogate
     true = None if same_structure(space.surrogate, model) else model.replace(sample=sample)
     bounds = held(host, fixed, space.low), held(host, fixed, space.high), space.collapsed
-    vectors = (_vector(host.params, tree) for tree in bounds)
-    common: Any = (
-        surrogate.replace(sample=sample),
-        true,
-        *vectors,
-        namespace(max_steps).asarray(max_steps, int),
-        optimizer,
-        loss,
+    fields = dict(
+        zip(("low", "high", "collapsed"), (_vector(host.params, tree) for tree in bounds))
     )
+    fields |= {"surrogate": surrogate.replace(sample=sample), "model": true, "loss": loss}
+    fields |= {"optimizer": optimizer, "max_steps": namespace(max_steps).asarray(max_steps, int)}
     search: Search
     if batch:
-        search = OnBatches(*common, min(batch, padded_size(n) if ours else n), space.learned)
+        size = min(batch, padded_size(n) if ours else n)
+        search = OnBatches(batch=size, learned=space.learned, **fields)
     else:
-        in_nats = ours and isinstance(model, DensityModel) and loss.criterion == "likelihood"  # type: ignore[attr-defined]
-        search = OnAllRows(*common, WORTHLESS if in_nats and n > DEAR_STEPS else 0.0)
+        in_nats = isinstance(model, DensityModel) and getattr(loss, "criterion", "") == "likelihood"
+        search = OnAllRows(tolerance=WORTHLESS * (in_nats and n > DEAR_STEPS), **fields)
     long = n > (LONG_ON_BATCHES if batch else LONG_ON_ALL)
     params, report = run(
         to_device(search, home(model)) if long else search, long, max_steps if batch else None

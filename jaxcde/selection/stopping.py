@@ -37,7 +37,8 @@ class OnAllRows(Search):
         return descent(self.tolerance)
 
     def no_progress(self, point: Vector) -> Best:
-        return Best(point, *jnp.full(2, jnp.inf), jnp.zeros(2), jnp.zeros(()), jnp.zeros((), bool))
+        inf = jnp.full((), jnp.inf)
+        return Best(point, inf, inf, jnp.zeros(2), jnp.zeros(()), jnp.zeros((), bool))
 
     def objective(self, model: Model, params: Params, state: State) -> tuple[Scalar, Scalar]:
         return self.loss(params, model), jnp.ones(())
@@ -51,7 +52,7 @@ class OnAllRows(Search):
         # Our own optimiser overshoots on purpose, so such a step counts for less.
         backing_up = own & ~(value <= best.value + noise)
         idle = jnp.where(value < best.value - noise, 0, best.idle + jnp.where(backing_up, 1 / 4, 1))
-        point, *kept = (
+        point, least, slope = (
             jnp.where(better, new, old) for new, old in zip((state.point, value, slope), best)
         )
         settled = (idle >= (OWN_IDLE_STEPS if own else IDLE_STEPS)) | ~jnp.isfinite(moved).all()
@@ -59,7 +60,7 @@ class OnAllRows(Search):
             promised = gradient @ (state.point - moved) / 2
             settled |= abs(moved - point).max() <= epsilon() ** 0.45
             settled |= better & (abs(promised) < self.tolerance)
-        return moved, Best(point, *kept, first, idle, settled)
+        return moved, Best(point, least, slope, first, idle, settled)
 
     def going(self, state: State) -> Flag:
         return ~state.progress.settled & (state.steps < self.max_steps)
