@@ -58,7 +58,11 @@ def published():
     out = {}
     for n in (129, 257, 513, 1025, 2049, 8193, 32_769):
         for name in PUBLISHED[: 4 if n < 20_000 else 2]:
-            build, (x, y), rounds = getattr(cde, name), wavy(n), 15 if n < 2000 else 3
+            build, (x, y), rounds = (
+                getattr(cde, name),
+                wavy(n),
+                41 if n < 1000 else 11 if n < 3000 else 2,
+            )
             model = build(x, y)
             out[f"`{name}` loss, n = {n:,}, ms"] = warm(
                 cde.loo_loss, model.params, model, rounds=rounds
@@ -77,9 +81,9 @@ def batches():
 
 
 def sizes():
-    """The peak memory of 500 sizes, in a random order."""
+    """The peak memory of 500 sizes in rising order, each with a short search."""
     began = time.perf_counter()
-    for n in np.random.default_rng(0).permutation(np.geomspace(50, 4500, 500) + np.arange(500)):
+    for n in np.geomspace(50, 4501, 500) + np.arange(500):
         x, y = wavy(int(n), 2)
         for estimator in (cde.double_kernel, cde.ensemble):
             model = cde.select(estimator(x, y), max_steps=3)[0]

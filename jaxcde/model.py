@@ -32,7 +32,6 @@ class SearchSpace(NamedTuple):
     surrogate: "Model"  # The model, or one with its parameters whose loss is smooth.
     batch_surrogate: "Model"  # The same, with the gradient that mini-batches should follow.
     batched: bool  # Whether mini-batches tune it best, for its many parameters or its many rows.
-    learned: bool  # Whether it has many parameters besides its bandwidths.
 
 
 class Model(Pytree):
@@ -44,6 +43,8 @@ class Model(Pytree):
 
     sample: Sample
     params: Params
+
+    learned = False  # Whether it has many parameters besides its bandwidths.
 
     @property
     def bandwidths(self) -> Any:
@@ -125,18 +126,18 @@ class DensityModel(Model):
     @functools.cached_property
     def _runnable(self) -> Self:
         with jax.core.eval_context():  # Also when a caller's `jit` closes over the model.
-            return self.replace(sample=self.sample.padded).prepared()
+            return padded(self).prepared()
 
 
 def runnable(model: Any) -> Any:
     """What a query's program takes. A model cannot change, so that is worked out only once."""
     if traced(model):
         return model
-    return (
-        model._runnable
-        if isinstance(model, DensityModel)
-        else model.replace(sample=model.sample.padded)
-    )
+    return model._runnable if isinstance(model, DensityModel) else padded(model)
+
+
+def padded(model: Any) -> Any:
+    return model.replace(sample=model.sample.padded(model.learned))
 
 
 def moved_to(model: Any, sample: Sample) -> Any:

@@ -59,7 +59,7 @@ def _apply(rule: Rule, x: Any, weights: Any, kernel: str | kernels.Kernel) -> Ar
         raise ValueError("kernel must be symmetric and of order 2, such as 'gaussian'.")
     side = Side(x, "x", "continuous", varied=True)
     sample = to_device(build_sample(None, side, weights, None, None))
-    sample = sample.padded if plain(sample) else sample
+    sample = sample.padded() if plain(sample) else sample
     return _each_column(rule, sample, (chosen.roughness / chosen.sd**4 / normal.roughness) ** 0.2)
 
 

@@ -1,9 +1,9 @@
 """A training sample: its columns, its weights and which rows belong together."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -78,21 +78,30 @@ class Sample(Pytree):
             copies=Labels(change(self.copies.values)),
         )
 
-    @functools.cached_property
-    def padded(self) -> Self:
+    def padded(self, coarse: bool = False) -> Self:
         """What a plain call runs on: no labels, and rows without weight up to a `padded_size`."""
-        host, n, size = to_host(self), len(self), padded_size(len(self))
+        size, copies = padded_size(len(self), coarse), vars(self).setdefault("_padded", {})
+        if size not in copies:
+            with jax.core.eval_context():  # Also when a caller's `jit` closes over it.
+                copies[size] = self._padded_to(size)
+        return copies[size]
 
-        def pad(values: np.ndarray) -> np.ndarray:
+    def _padded_to(self, size: int) -> Self:
+        host, n = to_host(self), len(self)
+
+        def pad(values: Any) -> np.ndarray:
             return np.concatenate([values, np.zeros((size - n, *values.shape[1:]), values.dtype)])
 
-        out = host.replace(weights=host.row_weights)._rows(pad)
+        out, extra = (
+            self.replace(weights=host.row_weights)._rows(pad),
+            np.arange(n, size, dtype="int32"),
+        )
         out = out.replace(
             x=out.x.unlabelled(),
             y=out.y.unlabelled(),
-            copies=Labels(np.concatenate([host.copies.values, np.arange(n, size, dtype="int32")])),
+            copies=Labels(np.append(host.copies.values, extra)),
             count=np.int32(n),
-            order=out.ranking() if n <= MANY_ROWS else None,
+            order=np.append(host.ranking(), extra) if n <= MANY_ROWS else None,
         )
         return to_device(out, home(self))
 

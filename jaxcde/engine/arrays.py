@@ -66,14 +66,14 @@ def to_host(tree: Any) -> Any:
 def to_device(tree: Any, sharding: Any = None) -> Any:
     """Cast on the host first, since a cast on the device is compiled. Leaves join any mesh."""
     sharding = None if traced(tree) else sharding or home(tree)
-
-    def cast(leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array):
-            return leaf
-        leaf = np.asarray(leaf)
-        return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
-
-    return jax.device_put(jax.tree.map(cast, tree), sharding)
+    leaves, structure = jax.tree.flatten(tree)
+    moving = {
+        k: leaf if isinstance(leaf, jax.Array) else np.array(leaf, jax.dtypes.result_type(leaf))
+        for k, leaf in enumerate(leaves)
+        if sharding or not isinstance(leaf, jax.Array)
+    }
+    moved = jax.device_put(moving, sharding)
+    return jax.tree.unflatten(structure, [moved.get(k, leaf) for k, leaf in enumerate(leaves)])
 
 
 def rearranged(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -15,6 +15,7 @@ from jaxcde.engine.tiles import length, tile_size, vmap_in_tiles
 ENGINES = ("auto", "xla", "mosaic", "lattice")
 MOSAIC_ROWS = 4096  # Fewer queries leave most of the chip idle.
 STREAM_SIZE = 6144  # A smaller search would not win back the longer compilation.
+PADDED_STREAM_SIZE = 512  # A padded one would, since streams skip the padding.
 
 
 def exact_rows() -> int:
@@ -63,7 +64,8 @@ def _uses_mosaic(problem: Problem) -> bool:
 def _sweep(problem: Problem) -> list[Terms]:
     if not _uses_mosaic(problem):
         narrow = all(leaf.ndim == 1 for leaf in jax.tree.leaves((problem.queries, problem.rows)))
-        large = min(length(problem.queries), length(problem.rows)) >= STREAM_SIZE
+        least = STREAM_SIZE if problem.count is None else PADDED_STREAM_SIZE
+        large = min(length(problem.queries), length(problem.rows)) > least
         on_cpu = jax.default_backend() == "cpu"
         sums = (xla.stream if narrow and large and on_cpu else xla.sweep)(problem)
     elif not on_hopper():  # It was named, to be lowered or interpreted.

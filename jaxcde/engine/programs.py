@@ -17,10 +17,10 @@ from jaxcde.engine.arrays import plain, rearranged
 from jaxcde.engine.tiles import length
 
 # A program's memory, and its share of the 65,530 maps that Linux gives a process, follow the lines
-# of its text. A default fit has about 5,000.
-LINES_KEPT = 200_000
+# of its text. A default fit has about 9,000, which take 50 MB.
+LINES_KEPT = 110_000
 TRACED_LINES = 1000  # The charge for a program that a transformation compiles, if any does.
-FINER_FROM = 2**14  # Rows, from which padding wastes at most 6% and not 25%.
+SMALL, LARGE = 2**10, 2**14  # Rows. Only between these do the exact sums skip the padding.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # Up to twice as fast, with AVX-512.
 
 _kept: collections.OrderedDict[Any, tuple[Callable[..., Any], int]] = collections.OrderedDict()
@@ -60,15 +60,25 @@ def _keep(key: Any, entry: tuple[Callable[..., Any], int]) -> None:
         _kept[key] = entry
 
 
-def padded_size(count: int, step: int = 32) -> int:
-    """The next of four sizes between two powers of two, and a multiple of `step`."""
-    step = max(step, 2 ** (count - 1).bit_length() // (32 if count > FINER_FROM else 8))
+def _rounded_up(count: int, sizes: int, step: int) -> int:
+    """To one of so many `sizes` between two powers of two, and to a multiple of `step`."""
+    step = max(step, 2 ** (count - 1).bit_length() // (2 * sizes))
     return -(-count // step) * step
 
 
-def padded_count(count: int) -> int:
-    """The same for query points, of which there may be very few."""
-    return count if count <= 2 else padded_size(count, 4 if count <= 4 else 8)
+def padded_size(rows: int, coarse: bool = False) -> int:
+    """`coarse` suits a program that is slow to compile, and whose time is linear in the rows."""
+    if coarse and rows <= LARGE:
+        return _rounded_up(rows, 2, 64)
+    return _rounded_up(rows, 8 if rows <= SMALL else 4 if rows <= LARGE else 16, 32)
+
+
+def padded_count(points: int) -> int:
+    return (
+        points
+        if points <= 2
+        else _rounded_up(points, 4 if points <= LARGE else 16, 4 if points <= 4 else 8)
+    )
 
 
 def padded(tree: Any, axis: int = 0) -> Any:

@@ -33,6 +33,7 @@ class Learned(Smoother, DensityModel):
     """
 
     x_knots: Knots
+    learned = True
     refused = ("kernel", "y_kernel", "clip", "fallback")
 
     @classmethod
@@ -101,4 +102,4 @@ class Learned(Smoother, DensityModel):
         return self.prior() / self.sample.size
 
     def search_space(self) -> SearchSpace:
-        return super().search_space()._replace(restarts=[], batched=True, learned=True)
+        return super().search_space()._replace(restarts=[], batched=True)

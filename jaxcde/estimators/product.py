@@ -15,7 +15,7 @@ from jaxcde.distributions.knots import domain_of
 from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.arrays import namespace
 from jaxcde.engine.dispatch import lattice_pays
-from jaxcde.engine.lattice import FINE, MAX_AXES
+from jaxcde.engine.lattice import FEWEST_ROWS, FINE, MAX_AXES
 from jaxcde.engine.one_pass import staged_sums
 from jaxcde.engine.problem import Problem
 from jaxcde.engine.programs import padded_size
@@ -170,8 +170,9 @@ class ProductEstimator(Estimator):
         return None
 
     def lattice(self, pairs: float) -> "ProductLattice | None":
-        serves, columns, n = self.settings.engine == "lattice", self.columns(), len(self.sample)
-        if self.settings.engine == "auto" and not self.lattice_obstacle():
+        serves, n = self.settings.engine == "lattice", len(self.sample)
+        if self.settings.engine == "auto" and n > FEWEST_ROWS and not self.lattice_obstacle():
+            columns = self.columns()
             nodes = math.prod(kernel.levels or grid.nodes_for(columns, n) for kernel in columns)
             serves = lattice_pays(n, pairs, grid.smooth_count(columns), nodes)
         return ProductLattice(self) if serves else None

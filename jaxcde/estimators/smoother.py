@@ -221,7 +221,6 @@ class Smoother(Model):
             surrogate=surrogate,
             batch_surrogate=surrogate,
             batched=self.large,
-            learned=False,
         )
 
     def __repr__(self) -> str:

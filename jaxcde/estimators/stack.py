@@ -59,6 +59,10 @@ class Stack(DensityModel):
         return tuple(member.bandwidths for member in self.members)
 
     @property
+    def learned(self) -> bool:  # type: ignore[override]
+        return any(member.learned for member in self.bare)
+
+    @property
     def closed_forms(self) -> set[str]:
         return {"expect"}.intersection(*(member.closed_forms for member in self.members))
 
@@ -103,7 +107,6 @@ class Stack(DensityModel):
             surrogate=self.replace(bare=_bare(each.surrogate)),
             batch_surrogate=self.replace(bare=_bare(each.surrogate), separately=True),
             batched=any(each.batched),  # type: ignore[arg-type]
-            learned=any(each.learned),  # type: ignore[arg-type]
         )
 
     def __repr__(self) -> str:

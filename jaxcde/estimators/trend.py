@@ -74,10 +74,13 @@ class TrendKernel(AdaptiveKernel):
             )
         if "centres" in given:
             centres = np.reshape(given["centres"], (-1, sample.x.width))[:CENTRES]
-            count, size = len(centres), padded_size(max(len(centres), min(len(sample), CENTRES)))
+            count, size = (
+                len(centres),
+                padded_size(max(len(centres), min(len(sample), CENTRES)), True),
+            )
             centres = centres.take(np.arange(size), 0, mode="clip")
         else:
-            count, size = sample.live.sum(), min(padded_size(len(sample)), CENTRES)
+            count, size = sample.live.sum(), min(padded_size(len(sample), True), CENTRES)
             centres = namespace(sample).asarray(sample.x.values)[sample.spaced(CENTRES)[:size]]
         return super().basis_for(sample, given) | {
             "centres": centres,

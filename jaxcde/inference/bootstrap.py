@@ -59,7 +59,7 @@ def draw(key: Array, size: int, count: Array, scheme: Scheme) -> Array:
 
 def drawn_on(sample: Sample, scheme: Scheme) -> Sample:
     """Padding only appends to a named scheme's numbers. A user's sampler is told the true n."""
-    return sample if callable(scheme) or traced(sample) else sample.padded
+    return sample if callable(scheme) or traced(sample) else sample.padded()
 
 
 def reweighted(model: Any, multipliers: PerRow) -> Any:

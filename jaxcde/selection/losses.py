@@ -18,7 +18,7 @@ from jaxcde.engine.arrays import plain, traced
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.shapes import Data, Params, Row, Rows, Scalar
-from jaxcde.model import DensityModel, Model, check_model, each_row
+from jaxcde.model import DensityModel, Model, check_model, each_row, padded
 
 CAUCHY_ROWS = 0.5  # The weight of the robust loss's heavy tail.
 
@@ -169,8 +169,8 @@ def loo_loss(
     if not same_structure(params, check_model(model).params):
         raise ValueError("params must be laid out as model.params is. It is not `bandwidths`.")
     rows = None if rows is None else read_rows(rows, model)
-    sample = model.sample.padded if plain(params, model, rows) else model.sample
-    return _evaluate(loss, model.replace(sample=sample, params=params), rows)
+    model = model.replace(params=params)
+    return _evaluate(loss, padded(model) if plain(model, rows) else model, rows)
 
 
 @program(0)

@@ -13,7 +13,7 @@ from jaxcde.engine.dispatch import exact_rows
 from jaxcde.engine.programs import padded_size
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.shapes import Params, Scalar
-from jaxcde.model import DensityModel, Model, check_model, moved_to
+from jaxcde.model import DensityModel, Model, check_model, moved_to, padded
 from jaxcde.selection.losses import Function, LeaveOneOut, Loss, as_loss, loo_loss
 from jaxcde.selection.search import Report, Search, run
 from jaxcde.selection.stopping import OnAllRows, OnBatches
@@ -67,7 +67,7 @@ def select(
     max_steps = max_steps if traced(max_steps) else check_count(max_steps, "max_steps")
 
     # The gradient of a learned model costs many kernels a pair, so it sees fewer rows.
-    if space.learned and batch and ours and n > (most := min(exact_rows(), MOST_LEARNED_ROWS)):
+    if model.learned and batch and ours and n > (most := min(exact_rows(), MOST_LEARNED_ROWS)):
         few = moved_to(model, model.sample.thinned(most))
         few, report = select(
             few, optimizer, loss=loss, fixed=fixed, max_steps=max_steps, batch=batch
@@ -76,7 +76,7 @@ def select(
         return model.replace(params=jax.lax.stop_gradient(params)), report
 
     # A loss of the user's own may ask for columns by name, or count the rows.
-    sample = model.sample.padded if ours and plain(model, max_steps) else model.sample
+    sample = padded(model).sample if ours and plain(model, max_steps) else model.sample
     surrogate = space.batch_surrogate if batch and space.batched else space.surrogate
     true = None if same_structure(space.surrogate, model) else model.replace(sample=sample)
     bounds = held(host, fixed, space.low), held(host, fixed, space.high), space.collapsed
@@ -87,8 +87,8 @@ def select(
     fields |= {"optimizer": optimizer, "max_steps": namespace(max_steps).asarray(max_steps, int)}
     search: Search
     if batch:
-        size = min(batch, padded_size(n) if ours else n)
-        search = OnBatches(batch=size, learned=space.learned, **fields)
+        size = min(batch, padded_size(n, model.learned) if ours else n)
+        search = OnBatches(batch=size, learned=model.learned, **fields)
     else:
         in_nats = isinstance(model, DensityModel) and getattr(loss, "criterion", "") == "likelihood"
         search = OnAllRows(tolerance=WORTHLESS * (in_nats and n > DEAR_STEPS), **fields)
