@@ -17,6 +17,7 @@ MODULES = (
     "simulate",
     "asymptotics",
 )
+INTERNAL = {"each", "runnable"}
 PATH = Path(__file__).with_suffix(".md")
 
 
@@ -42,11 +43,16 @@ def entries(name, thing):
         return [f"### `{name}{call(thing)}`", prose(thing)]
     if hasattr(thing, "_fields"):
         return [f"### `{name}`", prose(thing), f"Fields: `{'`, `'.join(thing._fields)}`."]
-    if name != "ConditionalDensity":
+    if name not in ("ConditionalDensity", "Distribution"):
         return [f"### `{name}`", prose(thing)]
-    methods = {k: v for k, v in vars(thing).items() if k[0] != "_" and inspect.isfunction(v)}
-    lines = [f"- `{k}{call(v)}`: {prose(v)}" for k, v in methods.items() if v.__doc__]
-    return [f"### `{name}{call(thing.__init__)}`", prose(thing), "\n".join(lines)]
+    methods = {k: v for k, v in vars(thing).items() if k[0] != "_" and k not in INTERNAL}
+    lines = [
+        f"- `{k}{call(v)}`: {' '.join(prose(v).split())}"
+        for k, v in methods.items()
+        if inspect.isfunction(v) and v.__doc__
+    ]
+    arguments = "" if thing is cde.Distribution else call(thing.__init__)
+    return [f"### `{name}{arguments}`", prose(thing), "\n".join(lines)]
 
 
 def reference():

@@ -46,7 +46,7 @@ def test_a_nearby_size_with_other_names_and_levels_compiles_nothing(estimator):
     with compilations() as first:
         session(estimator, 100, 9, "ab", ["p", "q", "r"])
     with compilations() as second:
-        session(estimator, 117, 14, "cd", ["u", "v", "w"], np.arange(117) % 3)
+        session(estimator, 117, 14, "cd", ["u", "v", "w"], np.arange(117) % 4)
     assert first and not second
 
 

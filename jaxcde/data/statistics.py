@@ -92,7 +92,7 @@ def _groups(column: Any, live: Any) -> tuple[Any, Any, Any, Any]:
     order = xp.argsort(values)
     ordered = values[order]
     index, starts = xp.arange(len(order), dtype="int32"), _starts(ordered)
-    running = np.maximum.accumulate if xp is np else jax.lax.cummax
+    running: Any = np.maximum.accumulate if xp is np else jax.lax.cummax
     # Where a run starts, the one before it ends.
     left, right = (running(index * flags) for flags in (starts, xp.roll(starts, -1)[::-1]))
     return ordered, order, left, len(order) - right[::-1]

@@ -9,13 +9,14 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxcde.distributions.density import Density
-from jaxcde.distributions.knots import Domain, Levels, Union, merged
+from jaxcde.distributions.knots import Domain, Levels, Union, coarsened, merged, subdivided
 from jaxcde.distributions.table import Steps, Table
 from jaxcde.engine.linear import weighted_sum
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
-from jaxcde.engine.tiles import map_items
+from jaxcde.engine.tiles import map_items, split, tile_size
 
 SPOKESMEN = 64  # The tables that place the knots of a pooled one.
+FINER = 4  # Their cells are cut in so many, for the sake of the others.
 
 
 class Blend(Density):
@@ -117,6 +118,7 @@ def pooled(tables: Table, shares: Float[Array, " m"]) -> Table:
     knots = (
         merged(tables.knots[chosen]).at[0].set(tables.knots.min()).at[-1].set(tables.knots.max())
     )
+    knots = subdivided(knots, FINER)
 
     def on_knots(table: Table) -> tuple[Array, Array]:
         below, above = table.cdf(knots), table.mirrored().cdf(-knots)
@@ -124,5 +126,10 @@ def pooled(tables: Table, shares: Float[Array, " m"]) -> Table:
             below[1:] < 0.5, jnp.diff(below), -jnp.diff(above)
         )
 
-    values, masses = (weighted_sum(shares, a) for a in map_items(on_knots, tables, len(knots)))
-    return Table(knots, values, masses, one, first.periodic)
+    def tile(part: tuple[Table, Array]) -> list[Array]:
+        return [weighted_sum(part[1], each) for each in jax.vmap(on_knots)(part[0])]
+
+    size = tile_size() // len(knots)
+    sums = jax.lax.map(tile, (split(tables, size), split(shares, size, "constant")))
+    kept = coarsened(knots, sums[0].sum(0), sums[1].sum(0), len(first.masses))
+    return first.replace(scale=one, **dict(zip(("knots", "values", "masses"), kept)))

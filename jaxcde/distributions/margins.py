@@ -22,6 +22,8 @@ from jaxcde.kernels import ColumnKernel, Gaussian
 from jaxcde.kernels.boundary import Reflected
 from jaxcde.kernels.product import ProductKernel
 
+FEW_ROWS = 128  # Up to here, a plain sum runs as fast as a series, and compiles faster.
+
 
 class KernelSum(Pytree):
     """Σ weights * (the kernel's mass below a point), over every row."""
@@ -59,7 +61,7 @@ def cumulative(
     if kernel is None:
         order = jnp.argsort(rows)
         return RankSum(rows[order], jnp.pad(jnp.cumsum(weights[order]), (1, 0)))
-    if not isinstance(kernel, Gaussian):
+    if not isinstance(kernel, Gaussian) or len(rows) <= FEW_ROWS:
         return KernelSum(rows, weights, kernel.bandwidth(param), kernel)
     return (normal_table if rough else normal_sum)(rows, weights, kernel.bandwidth(param))
 

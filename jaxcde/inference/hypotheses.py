@@ -168,7 +168,7 @@ def _test(
             jnp.vstack([total, drawn]) ** 2 / (variance + 1e-12 / sample.size) * importance
         ).sum(1)
 
-    weights = np.array([weight for _, weight in settings])
+    weights = jnp.array([weight for _, weight in settings])
     sums = jax.lax.map(within, jnp.stack([wave for wave, _ in settings]))
     statistics = weighted_sum(weights / (weights.sum() * importance.sum()), sums)
     found = statistics[0], (statistics >= statistics[0]).mean()

@@ -62,7 +62,7 @@ def best_layout(kernels: Sequence[ColumnKernel], params: Array, options: list[li
     smooth = np.flatnonzero([not kernel.levels for kernel in kernels])
     widths = jnp.exp(params) / jnp.array([kernel.unit for kernel in kernels])
     # Rows off the lattice spoil the sums for about five widths inside each of its ends.
-    return ((np.array(options) - 10 * FINE).clip(1) * widths)[:, smooth].min(1).argmax()
+    return (widths * (np.array(options) - 10 * FINE).clip(1))[:, smooth].min(1).argmax()
 
 
 class GridAxis:
