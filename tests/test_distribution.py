@@ -139,6 +139,12 @@ def test_rough_densities_keep_their_masses(seed):
         assert_allclose(cde.cdf(model, x, points), LEVELS[:3], atol=1e-3)
 
 
+def test_a_table_of_a_heaped_response_has_a_mass_of_1():
+    table = cde.predict(cde.ensemble(X, np.round(Y)), np.linspace(-2, 2, 100))
+    assert_allclose(table.cdf(np.inf), 1, atol=1e-4)
+    assert_allclose(table.items[0].masses.sum(1), 1, atol=1e-4)
+
+
 def test_many_x_go_through_their_tables_in_parts(monkeypatch):
     model, table = predicted()
     monkeypatch.setattr(cde.queries.exact, "TABLES_AT_ONCE", 2)

@@ -115,7 +115,7 @@ def test_pandas_extension_dtypes():
 
 def test_dates_are_days():
     days = 19_000 + np.arange(90)
-    dates = np.datetime64("1970-01-01") + days
+    dates = days.astype("datetime64[D]")
     model = cde.double_kernel(pd.DataFrame({"when": dates}), Y, bandwidths={"x": {"when": 7}})
     wanted = cde.mean(cde.double_kernel(days, Y, bandwidths={"x": 7}), days)
     zoned = pd.Series(dates).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")

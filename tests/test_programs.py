@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 
 import jaxcde as cde
 from jaxcde.engine import programs
+from jaxcde.estimators import adaptive, trend
 
 KEY = jax.random.key(0)
 
@@ -108,16 +109,23 @@ def test_nor_do_random_numbers():
 
 
 def test_a_model_fits_its_trend_once_and_never_keeps_a_stale_one(monkeypatch):
-    from jaxcde.estimators import trend
-
-    (x, y), fits, fit = ref.data(97), [], trend._fit
-    monkeypatch.setattr(trend, "_fit", lambda model: fits.append(1) or fit(model))
+    (x, y), fits, fit = ref.data(97), [], adaptive._work_out
+    monkeypatch.setattr(adaptive, "_work_out", lambda model: fits.append(1) or fit(model))
     model = cde.trend_kernel(x, y)
     before = cde.log_pdf(model, x[:3], y[:3])
     program = jax.jit(lambda at: cde.log_pdf(model, at, y[:3])).lower(x[:3])
     assert len(fits) == 1 and "while" not in program.as_text()
     moved = model.replace(params=jax.tree.map(lambda p: p + 0.3, model.params))
     assert not np.allclose(cde.log_pdf(moved, x[:3], y[:3]), before) and len(fits) == 2
+
+
+def test_a_large_model_that_keeps_no_scores_leaves_rows_out_alike(monkeypatch):
+    model = cde.trend_kernel(*ref.data(97))
+    expected = cde.diagnostics.log_score(model, per_row=True)
+    monkeypatch.setattr(trend, "MOST_SCORES", 0)
+    monkeypatch.setattr(programs, "_kept", type(programs._kept)())
+    assert model.prepared().common.fit.scores is None
+    assert_allclose(cde.diagnostics.log_score(model.replace(), per_row=True), expected, 1e-4)
 
 
 def test_the_default_calls_no_lapack():

@@ -41,7 +41,9 @@ def conformal_set(
     require(xp.isnan(scores).sum(), message, [])
     # The slack keeps a rank that is whole from being rounded up to the next.
     rank = xp.ceil(level * (len(scores) + 1) * (1 - 1e-7)).astype(int)
-    needed = xp.append(xp.sort(scores), 1)[rank - 1] + ROUNDING + 0 * scores.sum()
+    needed = (
+        xp.pad(xp.sort(scores), (0, 1), constant_values=1)[rank - 1] + ROUNDING + 0 * scores.sum()
+    )
     return exact(model, x).regions(xp.asarray(xp.minimum(needed, 1), real()), max_count)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from jax import Array
 
 from jaxcde.data.arguments import read_shares
@@ -13,7 +14,7 @@ from jaxcde.distributions.distribution import Question
 from jaxcde.engine.arrays import blank, namespace, rearranged, to_device, to_host
 from jaxcde.engine.programs import over_items
 from jaxcde.engine.shapes import Data, Responses
-from jaxcde.model import Model
+from jaxcde.model import Model, runnable
 from jaxcde.queries.exact import Exact, left_out, with_last
 
 Judge = Callable[[Local, Block, Responses], Array]
@@ -35,18 +36,21 @@ def judged(judge: Judge, needs: str, model: Model, x: Data, y: Data) -> Array:
     """For held-out rows, or without them for the training rows."""
     question = Question(_judged, needs, (judge,))
     if x is None and y is None:
-        distribution, y = left_out(model), model.sample.y.values
-        if len(y) > MAX_LEFT_OUT:
+        if (count := len(model.sample)) > MAX_LEFT_OUT:
             raise ValueError(
                 f"By leave-one-out this takes up to {MAX_LEFT_OUT:,} rows, and the model has "
-                f"{len(y):,}. Pass held-out x and y."
+                f"{count:,}. Pass held-out x and y."
             )
+        # As many as the padded model has, so that the two change their shapes together.
+        rows = np.arange(len(runnable(model).sample)).clip(max=count - 1)
+        distribution, y = left_out(model, rows), to_host(model.sample.y.values)[rows]
     else:
         distribution, y = held_out(model, x, y)
+        count = len(y)
     if not distribution.shape:
         return over_items(lambda y: distribution.ask(question, y), y)
     scores = distribution.ask(question, paired=(rearranged(lambda a: a[:, None], y),))
-    return rearranged(lambda a: a[:, 0], scores)
+    return rearranged(lambda a: a[:count, 0], scores)
 
 
 def _judged(density: Local, response: Block, y: Any, judge: Judge) -> Array:

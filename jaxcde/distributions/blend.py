@@ -9,14 +9,14 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxcde.distributions.density import Density
-from jaxcde.distributions.knots import Domain, Levels, Union, coarsened, merged, subdivided
+from jaxcde.distributions.knots import Domain, Levels, Union, coarsened, merged
 from jaxcde.distributions.table import Steps, Table
 from jaxcde.engine.linear import weighted_sum
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
 from jaxcde.engine.tiles import map_items, split, tile_size
 
-SPOKESMEN = 64  # The tables that place the knots of a pooled one.
-FINER = 4  # Their cells are cut in so many, for the sake of the others.
+LEADERS = 256  # The tables that place the knots of a pooled one.
+FINER = 4  # It is first laid on so many times its cells.
 
 
 class Blend(Density):
@@ -114,11 +114,10 @@ def pooled(tables: Table, shares: Float[Array, " m"]) -> Table:
         return first.replace(values=values, masses=values, scale=one)
     centres = (tables.knots[:, 1:] * tables.masses).sum(1)
     order = jnp.argsort(jnp.where(used, centres, jnp.inf))
-    chosen = order[jnp.round(jnp.linspace(0, 1, SPOKESMEN) * (used.sum() - 1)).astype(int)]
-    knots = (
-        merged(tables.knots[chosen]).at[0].set(tables.knots.min()).at[-1].set(tables.knots.max())
-    )
-    knots = subdivided(knots, FINER)
+    # The outer tables lie far apart, so more of those lead.
+    ranks = jnp.sin(jnp.linspace(0, jnp.pi / 2, LEADERS)) ** 2 * (used.sum() - 1)
+    knots = merged(tables.knots[order[jnp.round(ranks).astype(int)]].reshape(LEADERS // FINER, -1))
+    knots = knots.at[0].set(tables.knots.min()).at[-1].set(tables.knots.max())
 
     def on_knots(table: Table) -> tuple[Array, Array]:
         below, above = table.cdf(knots), table.mirrored().cdf(-knots)

@@ -1,15 +1,17 @@
 """A smooth, increasing map of a column that can be learned."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from jaxcde.data.block import Block
 from jaxcde.data.statistics import landmarks, map_columns
 from jaxcde.engine.arrays import namespace
+from jaxcde.engine.pytree import Pytree
 from jaxcde.engine.roots import invert
 
 
@@ -35,24 +37,34 @@ def neutral(knots: Knots) -> np.ndarray:
     return np.zeros((len(knots.places), 1 + 3 * knots.places.shape[1]))
 
 
-class Warp:
+class Warp(Pytree):
     """A line plus a few asinh curves, scaled to keep 0 in place and [−1, 1] two units long.
 
     It can make a skewed column symmetric, and its tails are logarithmic over a long way.
     """
 
-    def __init__(self, params: Array, knots: Knots) -> None:
+    line: Float[Array, " d"]
+    weights: Float[Array, "d knots"]
+    places: Float[Array, "d knots"]
+    lengths: Float[Array, "d knots"]
+    zero: Any = 0.0
+    unit: Any = 1.0
+
+    @classmethod
+    def of(cls, params: Array, knots: Knots) -> Self:
         weights, shifts, lengths = jnp.split(params[:, 1:], 3, 1)
-        self.line, self.weights = jnp.exp(params[:, 0]), jnp.exp(weights) * knots.lengths
-        self.places = knots.places + shifts * knots.lengths / 2
-        self.lengths = knots.lengths * jnp.exp(lengths)
-        below, self.zero, above = self._raw(jnp.array([[-1.0], [0.0], [1.0]]))
-        self.unit = (above - below) / 2
+        raw = cls(
+            jnp.exp(params[:, 0]),
+            jnp.exp(weights) * knots.lengths,
+            knots.places + shifts * knots.lengths / 2,
+            knots.lengths * jnp.exp(lengths),
+        )
+        below, zero, above = raw._raw(jnp.array([[-1.0], [0.0], [1.0]]))
+        return raw.replace(zero=zero, unit=(above - below) / 2)
 
     def _weighed(self, bends: Array) -> Any:
-        return sum(
-            jnp.unstack(self.weights * bends, axis=-1), 0.0
-        )  # XLA reduces a short axis slowly.
+        # XLA reduces a short axis slowly.
+        return sum(jnp.unstack(self.weights * bends, axis=-1), 0.0)
 
     def _raw(self, values: Array) -> Array:
         bends = _arcsinh((values[..., None] - self.places) / self.lengths)

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcde.engine.devices import home
 
-_CONSTANT = np.zeros((), np.float32)
+with jax.core.eval_context():
+    _UNTRANSFORMED = jax.extend.core.get_opaque_trace_state()
 
 
 def traced(*trees: Any) -> bool:
@@ -18,8 +20,8 @@ def traced(*trees: Any) -> bool:
 
 
 def plain(*trees: Any) -> bool:
-    """Whether this is a plain call. Within a `jit`, even a new constant is traced."""
-    return not traced(trees) and not traced(jax.lax.stop_gradient(_CONSTANT))
+    """Whether this is a plain call: outside every transformation, and with nothing traced."""
+    return jax.extend.core.get_opaque_trace_state() == _UNTRANSFORMED and not traced(trees)
 
 
 def namespace(*trees: Any) -> Any:

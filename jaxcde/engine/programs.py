@@ -22,6 +22,11 @@ LINES_KEPT = 110_000
 TRACED_LINES = 1000  # The charge for a program that a transformation compiles, if any does.
 SMALL, LARGE = 2**10, 2**14  # Rows. Only between these do the exact sums skip the padding.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # Up to twice as fast, with AVX-512.
+# On few rows these compile a quarter faster and run no slower. Long sums need their trees.
+FOR_FEW_ROWS = {
+    "xla_backend_optimization_level": 1,
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+}
 
 _kept: collections.OrderedDict[Any, tuple[Callable[..., Any], int]] = collections.OrderedDict()
 _lock = threading.Lock()
@@ -40,7 +45,7 @@ def program(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
             if (entry := _kept.get(key)) is None:
                 # JAX keeps a program while its function lives, so each gets one of its own.
                 own = functools.wraps(function)(lambda *arguments: function(*arguments))
-                options = COMPILER_OPTIONS if outermost else None
+                options = _options(shapes) if outermost else None
                 jitted = jax.jit(own, static_argnums=static, compiler_options=options)
                 lines = jitted.lower(*arguments).as_text().count("\n") if outermost else 0
                 entry = jitted, lines or TRACED_LINES
@@ -50,6 +55,12 @@ def program(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return call
 
     return decorate
+
+
+def _options(shapes: Any) -> dict[str, Any]:
+    few = all(max(shape, default=0) <= SMALL for shape, _ in shapes)
+    on_cpu = jax.default_backend() == "cpu"
+    return COMPILER_OPTIONS | (FOR_FEW_ROWS if few and on_cpu else {})
 
 
 def _keep(key: Any, entry: tuple[Callable[..., Any], int]) -> None:

@@ -1,22 +1,23 @@
 """Response kernels that follow a trend, and that are as wide as the local spread calls for."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
 
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.normals import Components, Normals
 from jaxcde.distributions.warp import Knots, Warp, knots_of, neutral
 from jaxcde.engine.arrays import within
 from jaxcde.engine.linear import dot
+from jaxcde.engine.programs import program
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Rows, Scalar
-from jaxcde.estimators.learned import USUAL_PULL, Learned
-from jaxcde.estimators.metric import owners
+from jaxcde.estimators.learned import USUAL_PULL, Learned, Space
+from jaxcde.estimators.metric import features, owners
 from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Bandwidth
 from jaxcde.kernels.boundary import Reflected
@@ -59,8 +60,20 @@ OFFSETS = KernelShape(0.5, 1.5, 2, -2, -2, 1, 4, -4, -4)
 CEILINGS = KernelShape(1.1, 1.1, 1, 0.7, 0, 0, 0, 0.2, 0.1)  # With none, it is an exponential.
 
 
+class Common(NamedTuple):
+    """What the densities at all x share."""
+
+    space: Space
+    warp: Warp  # Of y.
+    shape: KernelShape
+    excess: PerRow  # What an outlier lost when it was drawn in.
+    steepness: PerRow  # Of the warp.
+    fit: Any  # Of the trend.
+
+
 class AdaptiveKernel(Learned):
     y_knots: Knots
+    common: Common | None = dataclasses.field(default=None, kw_only=True)  # Of a `prepared` copy.
 
     @classmethod
     def basis_for(cls, sample: Sample, given: dict[str, Any]) -> dict[str, Any]:
@@ -86,31 +99,44 @@ class AdaptiveKernel(Learned):
         sizes = {"slopes": len(owners(self.sample.x)), "kernels": 7, "stray": 2}
         return super().shape() | {"y_warp": neutral(self.y_knots)} | jax.tree.map(np.zeros, sizes)
 
-    def trend(self, features: Float[Array, "n features"], targets: PerRow) -> Trend:
+    def fit_trend(self, space: Space, targets: PerRow) -> Any:
         """What remains of the targets' trend once a plane is taken out. Here, nothing."""
-        return lambda *_: (jnp.zeros(()), targets)
+        return targets
 
-    def warped(self) -> tuple[Warp, PerRow, PerRow]:
-        """The warp of y, y on its scale with outliers drawn in, and what those lost."""
-        y, warp = self.sample.y, Warp(self.params["shape"]["y_warp"], self.y_knots)
-        tame, whole = warp(jnp.stack([jnp.clip(y.values, *2 * y.fences), y.values]))[..., 0]
-        return warp, tame, whole - tame
+    def lean(self, fit: Any) -> Any:
+        """The part of a fit that is worth its memory between queries."""
+        return fit
+
+    def trend(self, space: Space, fit: Any) -> Trend:
+        return lambda *_: (jnp.zeros(()), fit)
 
     def plane(self, features: Array) -> Array:
         return dot(features, SLOPE_RATE * self.params["shape"]["slopes"])
 
-    def densities(self, robust: bool = False) -> Densities:
-        sample, features, y = self.sample, self.features(), self.keys()["y"]
+    def work_out(self) -> Common:
+        y, shape, space = self.sample.y, self.params["shape"], self.space()
+        warp = Warp.of(shape["y_warp"], self.y_knots)
         # An outlier keeps its own kernel, but moves the trend and the spread only so far.
-        rows, (warp, tame, excess) = features(sample.x.values), self.warped()
-        weigh, trend = self.weigher(rows), self.trend(rows, tame - self.plane(rows))
+        tame, whole = warp(jnp.stack([jnp.clip(y.values, *2 * y.fences), y.values]))[..., 0]
+        fit = self.fit_trend(space, tame - self.plane(space.rows))
+        return Common(
+            space, warp, KernelShape.of(shape), whole - tame, warp.slope(y.values)[:, 0], fit
+        )
+
+    def prepared(self) -> Self:
+        return self.replace(common=_work_out(self))
+
+    def densities(self, robust: bool = False) -> Densities:
+        sample, y = self.sample, self.keys()["y"]
+        space, warp, shape, excess, steepness, fit = self.common or self.work_out()
+        trend = self.trend(space, fit)
         bounds = y.kernels[0] if isinstance(y.kernels[0], Reflected) else None
-        shape, steepness = KernelShape.of(self.params["shape"]), warp.slope(sample.y.values)[:, 0]
         tails = jnp.stack([shape.wide_weight, shape.wider_weight, shape.overall_weight])
 
         def at(x: Covariates | None, row: Row | None = None, tied: bool = False) -> Normals:
-            x, here = (sample.x.values[row], rows[row]) if x is None else (x, features(x))
-            weights = weigh(x, here, sample.without(row, robust)).normalised().value()
+            here = space.rows[row] if x is None else features(sample.x, space.warp, x)
+            x, sampling = sample.x.values[row] if x is None else x, sample.without(row, robust)
+            weights = self.weigh(space.metric, x, here, sampling).normalised().value()
             level, residuals = trend(x, here, row)
             drift = (weights * residuals).sum()
             centre, residuals = level + self.plane(here) + shape.follow * drift, residuals - drift
@@ -149,6 +175,12 @@ class AdaptiveKernel(Learned):
 
     def prior(self) -> Scalar:
         return super().prior() + USUAL_PULL * (self.params["y"][0] - np.log(START)) ** 2
+
+
+@program()
+def _work_out(model: AdaptiveKernel) -> Common:
+    common = model.work_out()
+    return common._replace(fit=model.lean(common.fit))
 
 
 def adaptive_kernel(x: Data, y: Data, **options: Unpack[Options]) -> AdaptiveKernel:

@@ -6,6 +6,7 @@ from jaxcde.distributions.knots import domain_of
 from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.shapes import Covariates, Data, Row, Scalar
 from jaxcde.estimators.learned import Learned
+from jaxcde.estimators.metric import features
 from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Smoother
 from jaxcde.model import Densities
@@ -17,15 +18,12 @@ class FullBandwidth(Learned):
         return {"quantile", "expect"}
 
     def densities(self, robust: bool = False) -> Densities:
-        sample, features, y = self.sample, self.features(), self.kernel("y")
-        weigh, mass, domain = (
-            self.weigher(features(sample.x.values)),
-            y.mass(),
-            domain_of(y, sample.live),
-        )
+        sample, space, y = self.sample, self.space(), self.kernel("y")
+        mass, domain = y.mass(), domain_of(y, sample.live)
 
         def at(x: Covariates, row: Row | None = None, tied: bool = False) -> Mixture:
-            weights = weigh(x, features(x), sample.without(row, robust)).normalised(mass)
+            here, sampling = features(sample.x, space.warp, x), sample.without(row, robust)
+            weights = self.weigh(space.metric, x, here, sampling).normalised(mass)
             floors = self.keys()["y"].row_floors(row) if tied else None
             return Mixture(weights, y.widened(floors), domain, False)
 

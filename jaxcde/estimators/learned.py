@@ -1,7 +1,6 @@
 """What the estimators with a learned metric share: their row weights and their many parameters."""
 
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +23,14 @@ USUAL_PULL = 2.0
 COMMON_PULL, SPREAD_PULL = 0.4, 2.4  # On the mean of the log bandwidths, and on each about it.
 CATEGORY_UNIT = 3  # A category's parameter moves this far for the price of a log bandwidth's 1.
 X_KNOTS = [0.02, 0.5, 0.98]
+
+
+class Space(NamedTuple):
+    """The covariates as a model has learned to see them."""
+
+    warp: Warp
+    rows: Float[Array, "n features"]
+    metric: Metric
 
 
 class Learned(Smoother, DensityModel):
@@ -64,23 +71,18 @@ class Learned(Smoother, DensityModel):
         mixing = no_mixing(self.sample.x)
         return {"x_warp": neutral(self.x_knots), "mixing": mixing, "freedom": np.zeros(())}
 
-    def features(self) -> Callable[[Float[Array, "*m d"]], Float[Array, "*m features"]]:
-        warp = Warp(self.params["shape"]["x_warp"], self.x_knots)
-        return lambda points: features(self.sample.x, warp, points)
+    def space(self) -> Space:
+        block, shape = self.sample.x, self.params["shape"]
+        warp = Warp.of(shape["x_warp"], self.x_knots)
+        rows = features(block, warp, block.values)
+        return Space(warp, rows, Metric.of(block, self.params["x"], shape["mixing"], rows))
 
-    def weigher(
-        self, rows: Float[Array, "n features"]
-    ) -> Callable[[Covariates, Array, PerRow], Term]:
-        """The map from a point, its features and the sampling weights to the rows' weights."""
-        shape, x = self.params["shape"], self.sample.x.values
-        metric = Metric(self.keys()["x"], self.params["x"], shape["mixing"], (rows, x))
-        freedom = jnp.exp(shape["freedom"]) * (3 + rows.shape[1])
-
-        def weigh(point: Covariates, features: Array, sampling: PerRow) -> Term:
-            score = -(freedom + 1) / 2 * jnp.log1p(metric.squares(features) / freedom)
-            return Term(score + metric.category_scores(point), sampling)
-
-        return weigh
+    def weigh(self, metric: Metric, x: Covariates, here: Array, sampling: PerRow) -> Term:
+        """The rows' weights at an x, whose features are `here`."""
+        freedom = jnp.exp(self.params["shape"]["freedom"]) * (3 + len(here))
+        score = -(freedom + 1) / 2 * jnp.log1p(metric.squares(here) / freedom)
+        levels = metric.category_scores(self.keys()["x"], self.sample.x.values, x)
+        return Term(score + levels, sampling)
 
     def _spread_cost(self, moves: Array) -> Scalar:
         """For log bandwidths. It grows slowly, so that a useless covariate can be smoothed away."""

@@ -1,12 +1,16 @@
 """A learned distance between covariates."""
 
+from typing import Self
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jaxcde.data.block import REMOTE, TURN, Block
 from jaxcde.distributions.warp import Warp
 from jaxcde.engine.linear import dot
+from jaxcde.engine.pytree import Pytree
 from jaxcde.estimators.smoother import Bandwidth
 from jaxcde.kernels.product import NARROW, ProductKernel
 
@@ -26,7 +30,7 @@ def no_mixing(block: Block) -> np.ndarray:
     return np.zeros((size, size) if 1 < size <= MIXED else (0, 0))
 
 
-def features(block: Block, warp: Warp, points: Array) -> Array:
+def features(block: Block, warp: Warp, points: Float[Array, "*m d"]) -> Float[Array, "*m features"]:
     """Warped continuous columns, then the circles of periodic ones. A constant column gives 0."""
     plain = np.flatnonzero([column.continuous for column in block.columns])
     turns = np.flatnonzero([bool(column.period) for column in block.columns])
@@ -35,19 +39,20 @@ def features(block: Block, warp: Warp, points: Array) -> Array:
     return jnp.concatenate([warped[..., plain], jnp.cos(angles), jnp.sin(angles)], -1)
 
 
-class Metric:
+class Metric(Pytree):
     """A full bandwidth matrix on the features, and a category kernel on the other columns."""
 
-    def __init__(
-        self, bandwidth: Bandwidth, params: Array, mixing: Array, rows: tuple[Array, Array]
-    ) -> None:
-        """`params` has one entry for each column. `rows` has the rows' features and their x."""
-        self.rates = jnp.exp(-params[owners(bandwidth.block)])
-        self.mixing = jnp.eye(len(mixing)) + MIXING_RATE * mixing * (1 - jnp.eye(len(mixing)))
-        self.rows = self._project(rows[0])
-        self.columns = np.flatnonzero([bool(column.levels) for column in bandwidth.block.columns])
-        kernels = [bandwidth.kernels[k] for k in self.columns]
-        self.categories = ProductKernel(kernels, params[self.columns], rows[1][:, self.columns])
+    params: Float[Array, " d"]
+    rates: Float[Array, " features"]
+    mixing: Float[Array, "features features"]
+    rows: Float[Array, "n features"]
+
+    @classmethod
+    def of(cls, block: Block, params: Array, mixing: Array, features: Array) -> Self:
+        identity = jnp.eye(len(mixing))
+        mixing = identity + MIXING_RATE * mixing * (1 - identity)
+        metric = cls(params, jnp.exp(-params[owners(block)]), mixing, features)
+        return metric.replace(rows=metric._project(features))
 
     def _project(self, features: Array) -> Array:
         return (
@@ -64,5 +69,7 @@ class Metric:
         exact = sum((point[k] - rows[:, k]) ** 2 for k in range(len(point)))
         return lax.stop_gradient(exact) + (expanded - lax.stop_gradient(expanded))
 
-    def category_scores(self, x: Array) -> Array:
-        return self.categories.near(x[self.columns]).score
+    def category_scores(self, bandwidth: Bandwidth, rows: Array, x: Array) -> Array:
+        columns = np.flatnonzero([bool(column.levels) for column in bandwidth.block.columns])
+        kernels = [bandwidth.kernels[k] for k in columns]
+        return ProductKernel(kernels, self.params[columns], rows[:, columns]).near(x[columns]).score

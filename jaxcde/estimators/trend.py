@@ -1,7 +1,6 @@
 """Adaptive kernels about a smooth trend, which is refitted without each row that is left out."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +11,17 @@ from jaxtyping import Float
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import namespace
 from jaxcde.engine.linear import dot, inverse_root
-from jaxcde.engine.programs import padded_size, program
+from jaxcde.engine.programs import padded_size
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Scalar
 from jaxcde.estimators.adaptive import AdaptiveKernel, Trend
-from jaxcde.estimators.metric import Metric, no_mixing
+from jaxcde.estimators.learned import Space
+from jaxcde.estimators.metric import Metric, features, no_mixing
 from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Bandwidth
 
 CENTRES = 256
 MAX_ROWS = 4_000_000  # A fit holds three arrays of rows by centres.
+MOST_SCORES = 2**14  # Rows. A model keeps 1 KiB of scores for each.
 WIDENING = 3  # The residuals from a trend vary slowly, so their kernel starts so much wider.
 LENGTH = 0.7  # Of a bump at the start, for each root of a covariate.
 JITTER = 1e-4
@@ -44,8 +45,10 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
 class RidgeFit(NamedTuple):
     """The hat matrix is S @ S.T times the weights, with scores S = bumps @ (root @ whiten).T."""
 
+    metric: Metric
     whiten: Float[Array, "centres centres"]
     root: Float[Array, "centres centres"]
+    scores: Float[Array, "n centres"] | None
     coefficients: Float[Array, " centres"]
     errors: PerRow
     leverage: PerRow
@@ -59,7 +62,6 @@ class TrendKernel(AdaptiveKernel):
 
     centres: Float[Array, "centres d"]
     used: Array  # In a small sample, some centres are padding.
-    fit: RidgeFit | None = None  # Only in a `prepared` copy.
 
     @classmethod
     def basis_for(cls, sample: Sample, given: dict[str, Any]) -> dict[str, Any]:
@@ -103,34 +105,21 @@ class TrendKernel(AdaptiveKernel):
             "ridge": np.zeros(2),
         }
 
-    def _bumps(self) -> tuple[Callable[[Array, Covariates], Array], Array]:
-        """The map from a point's features and the point to the bumps, and the centres' features."""
-        x, shape, anchors = self.keys()["x"], self.params["shape"], self.features()(self.centres)
-        lengths = x.param(LENGTH * self.sample.x.width**0.5) - shape["trend"]
-        metric = Metric(x, lengths, shape["trend_mixing"], (anchors, self.centres))
+    def _bumps(self, metric: Metric, features: Array, x: Covariates) -> Float[Array, " centres"]:
+        levels = metric.category_scores(self.keys()["x"], self.centres, x)
+        return _matern(metric.squares(features)) * jnp.exp(levels) * self.used
 
-        def bumps(features: Array, x: Covariates) -> Array:
-            return (
-                _matern(metric.squares(features)) * jnp.exp(metric.category_scores(x)) * self.used
-            )
-
-        return bumps, anchors
-
-    def _solve(
-        self, bumps: Any, anchors: Array, features: Array, targets: PerRow
-    ) -> tuple[RidgeFit, Array]:
-        """The fit, and the rows' scores."""
-        sample, size = self.sample, len(self.centres)
-        every = jax.vmap(bumps)(
-            jnp.vstack([anchors, features]), jnp.vstack([self.centres, sample.x.values])
+    def fit_trend(self, space: Space, targets: PerRow) -> RidgeFit:
+        sample, shape, size = self.sample, self.params["shape"], len(self.centres)
+        anchors = features(sample.x, space.warp, self.centres)
+        lengths = self.keys()["x"].param(LENGTH * sample.x.width**0.5) - shape["trend"]
+        metric = Metric.of(sample.x, lengths, shape["trend_mixing"], anchors)
+        every = jax.vmap(self._bumps, (None, 0, 0))(
+            metric, jnp.vstack([anchors, space.rows]), jnp.vstack([self.centres, sample.x.values])
         )
         whiten = inverse_root(every[:size] * self.used[:, None] + jnp.diag(1 + JITTER - self.used))
         basis, weights = dot(every[size:], whiten.T), sample.probabilities * sample.size
-        ridge = (
-            RIDGE * jnp.exp(2 * self.params["shape"]["ridge"][0])
-            + LEAST_RIDGE
-            + RIDGE_PER_ROW * sample.size
-        )
+        ridge = RIDGE * jnp.exp(2 * shape["ridge"][0]) + LEAST_RIDGE + RIDGE_PER_ROW * sample.size
         root = inverse_root(dot(basis.T * weights, basis) + ridge * jnp.eye(size))
         scores, labels = dot(basis, root.T), sample.copies.values
         coefficients = dot(weights * targets, scores)
@@ -138,28 +127,26 @@ class TrendKernel(AdaptiveKernel):
         unexplained = jnp.maximum(1 - (basis * basis).sum(1), 0) / ridge
         own = jax.ops.segment_sum(weights, labels, len(sample))[labels]
         return RidgeFit(
-            whiten, root, coefficients, errors, leverage, unexplained, own, ridge
-        ), scores
+            metric, whiten, root, scores, coefficients, errors, leverage, unexplained, own, ridge
+        )
 
-    def prepared(self) -> Self:
-        return self.replace(fit=_fit(self))
+    def lean(self, fit: RidgeFit) -> RidgeFit:
+        return fit._replace(scores=None) if len(self.sample) > MOST_SCORES else fit
 
-    def trend(self, features: Float[Array, "n features"], targets: PerRow) -> Trend:
-        (bumps, anchors), labels = self._bumps(), self.sample.copies.values
-        if self.fit is None:
-            fit, scores = self._solve(bumps, anchors, features, targets)
-        else:  # Only a row that is left out needs the scores. Else the compiler drops them.
-            fit = self.fit
-            scores = dot(
-                dot(jax.vmap(bumps)(features, self.sample.x.values), fit.whiten.T), fit.root.T
+    def trend(self, space: Space, fit: RidgeFit) -> Trend:
+        labels, scores = self.sample.copies.values, fit.scores
+        if scores is None:  # Only a row that is left out needs them. Else the compiler drops this.
+            every = jax.vmap(self._bumps, (None, 0, 0))(
+                fit.metric, space.rows, self.sample.x.values
             )
+            scores = dot(dot(every, fit.whiten.T), fit.root.T)
         rescaling = jax.nn.sigmoid(self.params["shape"]["ridge"][1]) / 2
 
         def inflation(weight: Array, leverage: Array) -> Array:
             return 1 / jnp.maximum(1 - weight * leverage, 1e-6)
 
         def at(x: Covariates, here: Array, row: Row | None) -> tuple[Scalar, PerRow]:
-            local = dot(fit.whiten, bumps(here, x))
+            local = dot(fit.whiten, self._bumps(fit.metric, here, x))
             score = dot(fit.root, local)
             level, errors, others = (
                 dot(score, fit.coefficients),
@@ -187,12 +174,6 @@ class TrendKernel(AdaptiveKernel):
 
     def prior(self) -> Scalar:
         return super().prior() + self._spread_cost(self.params["shape"]["trend"])
-
-
-@program()
-def _fit(model: TrendKernel) -> RidgeFit:
-    features = model.features()(model.sample.x.values)
-    return model._solve(*model._bumps(), features, model.warped()[1] - model.plane(features))[0]
 
 
 def trend_kernel(x: Data, y: Data, **options: Unpack[Options]) -> TrendKernel:

@@ -83,16 +83,19 @@ class LocalFit:
     def solved(self, point: Array, sampling: Array) -> tuple[Term, Array, Array]:
         """The kernel weights, the (terms, n) basis and the inverse of its weighted moments."""
         weights, offsets = self.design(point, sampling)
-        basis = jnp.stack([jnp.ones(len(sampling)), *self.monomials(offsets)])
-        moments = dot(basis * weights.value(), basis.T)
-        return weights, basis, inverse(moments)
+        basis, values = [jnp.ones(len(sampling)), *self.monomials(offsets)], weights.value()
+        if self.size <= 2:  # A product so thin is slower than its sums.
+            moments = jnp.array([[(values * a * b).sum() for a in basis] for b in basis])
+        else:
+            moments = dot(jnp.stack(basis) * values, jnp.stack(basis).T)
+        return weights, jnp.stack(basis), inverse(moments)
 
     def weights(self, point: Array, sampling: Array) -> Term:
         """The weights whose sum against any targets is the fitted intercept."""
         if not self.columns:
             return self.design(point, sampling)[0]
         weights, basis, inverted = self.solved(point, sampling)
-        return weights.times(Term(0.0, (inverted[0][:, None] * basis).sum(0)))
+        return weights.times(Term(0.0, sum(map(jnp.multiply, inverted[0], list(basis)))))
 
     def left_out(
         self,
