@@ -102,6 +102,14 @@ def test_a_pooled_distribution_is_the_average():
     assert_allclose(pooled.mean(), np.average(table.mean(), weights=weights), 1e-3)
 
 
+@pytest.mark.parametrize("name", ["double_kernel", "ensemble"])
+def test_so_is_that_of_a_skewed_response(name):
+    y = np.exp(Y if name == "double_kernel" else 2 * Y)
+    table, grid = cde.predict(getattr(cde, name)(X, y), X), np.sort(y)
+    expected = table.pdf(grid, grid=True).mean(0)
+    assert_allclose(table.pooled().pdf(grid), expected, atol=1e-3 * expected.max())
+
+
 def test_a_discrete_response():
     y = 10 * np.digitize(Y, [-1, 0, 1])
     table = cde.predict(cde.double_kernel(X, y, y_kind="ordered"), AT)

@@ -9,14 +9,14 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxcde.distributions.density import Density
-from jaxcde.distributions.knots import Domain, Levels, Union, coarsened, merged
+from jaxcde.distributions.knots import Domain, Levels, Union, distinct, merged
 from jaxcde.distributions.table import Steps, Table
 from jaxcde.engine.linear import weighted_sum
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
 from jaxcde.engine.tiles import map_items, split, tile_size
 
 LEADERS = 256  # The tables that place the knots of a pooled one.
-FINER = 4  # It is first laid on so many times its cells.
+FINER = 8  # It has so many times their cells, since it may have the features of them all.
 
 
 class Blend(Density):
@@ -117,7 +117,9 @@ def pooled(tables: Table, shares: Float[Array, " m"]) -> Table:
     # The outer tables lie far apart, so more of those lead.
     ranks = jnp.sin(jnp.linspace(0, jnp.pi / 2, LEADERS)) ** 2 * (used.sum() - 1)
     knots = merged(tables.knots[order[jnp.round(ranks).astype(int)]].reshape(LEADERS // FINER, -1))
-    knots = knots.at[0].set(tables.knots.min()).at[-1].set(tables.knots.max())
+    knots = distinct(
+        knots[: 1 - FINER].at[0].set(tables.knots.min()).at[-1].set(tables.knots.max())
+    )
 
     def on_knots(table: Table) -> tuple[Array, Array]:
         below, above = table.cdf(knots), table.mirrored().cdf(-knots)
@@ -130,5 +132,4 @@ def pooled(tables: Table, shares: Float[Array, " m"]) -> Table:
 
     size = tile_size() // len(knots)
     sums = jax.lax.map(tile, (split(tables, size), split(shares, size, "constant")))
-    kept = coarsened(knots, sums[0].sum(0), sums[1].sum(0), len(first.masses))
-    return first.replace(scale=one, **dict(zip(("knots", "values", "masses"), kept)))
+    return first.replace(knots=knots, values=sums[0].sum(0), masses=sums[1].sum(0), scale=one)

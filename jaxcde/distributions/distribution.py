@@ -254,14 +254,16 @@ class Tabulated(Distribution):
         return sharded_map(part, shared, (self.items, paired))
 
     def pooled(self, weights: Data = None) -> Distribution:
-        rows = self if self.shape else self[None]
-        shares = read_shares(weights, len(rows))
-        if plain(rows, shares):
-            shares = np.pad(shares, (0, padded_count(len(rows)) - len(rows)))
-        table = _pooled(
-            padded(rows.items[0]) if len(shares) > len(rows) else rows.items[0], to_device(shares)
-        )
-        return self.replace(items=(table, rows[0].response))
+        shares = read_shares(weights, math.prod(self.shape))
+        if not self.shape:
+            return self
+        tables = self.items[0]
+        if plain(tables, shares):
+            tables, shares = (
+                padded(tables),
+                np.pad(shares, (0, padded_count(len(self)) - len(self))),
+            )
+        return self.replace(items=(_pooled(tables, to_device(shares)), self[0].response))
 
 
 @program(0)

@@ -134,6 +134,13 @@ def merged(knots: Array) -> Array:
     return ordered[:: len(knots)].at[-1].set(ordered[-1])
 
 
+def distinct(knots: Array) -> Array:
+    """Each run of equal knots, spread evenly up to the next."""
+    start, stop = (jnp.searchsorted(knots, knots, side) for side in ("left", "right"))
+    gaps = knots[jnp.minimum(stop, len(knots) - 1)] - knots
+    return knots + gaps * (jnp.arange(len(knots)) - start) / (stop - start)
+
+
 def subdivided(edges: Array, parts: int) -> Array:
     inner = edges[:-1, None] + jnp.diff(edges)[:, None] * (jnp.arange(parts) / parts)
     return jnp.append(inner.ravel(), edges[-1])
