@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install
 
-.PHONY: demo test lint
+.PHONY: demo test studies lint
 
 demo: $(VENV)/.demo
 	$(BIN)/python notebooks/demo.py demo.png
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+studies: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m study --studies
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -18,5 +22,5 @@ lint: $(VENV)/.test
 # Installs the package with one of its extras.
 $(VENV)/.%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q -e ".[$*]"
+	$(INSTALL) -q -e ".[$*]"
 	touch $@

@@ -58,6 +58,7 @@ def check(function, kind):
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_disable_most_optimizations", True)
     jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
     if together := sys.argv[2:]:
         jax.distributed.initialize(

@@ -30,6 +30,8 @@ def repeat(function, count):
     return jax.jit(lambda keys: jax.lax.map(function, keys))(jax.random.split(KEY, count))
 
 
+@pytest.mark.study
+@pytest.mark.optimised
 def test_coverage_with_selected_bandwidths_where_the_textbook_band_fails():
     true = {
         "pdf": (YS, TRUTH.pdf(XS[:, None], YS)),
@@ -65,6 +67,8 @@ def test_coverage_with_selected_bandwidths_where_the_textbook_band_fails():
         assert np.median(widths[of]) < most
 
 
+@pytest.mark.study
+@pytest.mark.optimised
 def test_a_plain_density_is_covered_at_its_bound():
     grid = np.linspace(0, 4, 17)
 
@@ -155,6 +159,8 @@ def test_a_batch_of_bands():
     assert_allclose(jax.jit(jax.vmap(upper))(xs, ys)[1], upper(xs[1], ys[1]), atol=1e-4)
 
 
+@pytest.mark.study
+@pytest.mark.optimised
 def test_the_tests_hold_their_size_and_have_power():
     def p_values(key):
         keys = jax.random.split(key, 3)

@@ -104,7 +104,7 @@ def test_auto_takes_mosaic_on_hopper_only_for_cuda(monkeypatch):
 
 @needs_mosaic
 @pytest.mark.parametrize("name", ["gaussian", "beta", "mixed"])
-def test_mosaic_matches_xla(name, monkeypatch):
+def test_mosaic_matches_xla(name, monkeypatch, recompile):
     if not dispatch.on_hopper():
         from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
 
@@ -115,7 +115,7 @@ def test_mosaic_matches_xla(name, monkeypatch):
         # Small tiles reach the masked and the unmasked loop with few rows.
         for constant, value in {"BLOCK": 128, "TILE": 128, "UNROLL": 2, "PARTS": 2}.items():
             monkeypatch.setattr(mosaic, constant, value)
-        jax.clear_caches()
+        recompile()
     found, expected = (
         LOSS(m.params, m) for m in (MOSAIC_CASES[name](engine=e) for e in ("mosaic", "xla"))
     )

@@ -36,6 +36,7 @@ def tuned():
     return cde.fit(train, y[:400]), train, y[:400], test, y[400:], truth
 
 
+@pytest.mark.optimised
 def test_the_default_beats_the_double_kernel_and_nears_the_truth():
     model, x, y, test_x, test_y, truth = tuned()
     found = -cde.log_pdf(model, test_x, test_y).mean()
@@ -59,6 +60,7 @@ def test_bandwidths_and_shares_rebuild_the_model():
     )
 
 
+@pytest.mark.optimised
 def test_the_report_has_the_loss():
     model, x, y, *_ = tuned()
     _, report = cde.select(cde.ensemble(x, y))

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcde as cde
 
+pytestmark = pytest.mark.optimised("ensemble")
 ESTIMATORS = ["double_kernel", "quantile_copula", "local_polynomial", "ensemble"]
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
 X, Y = ref.data(200)

@@ -67,10 +67,12 @@ def check_every_row(name, steps):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.study("three axes", "bounded density")
 def test_every_row_at_every_bandwidth(name):
     check_every_row(name, (-1.0, 0.0, 4.0) + (-2.5,) * (name != "copula"))
 
 
+@pytest.mark.study
 def test_every_row_of_a_narrow_copula(x64):
     """In float32 the exact sum of so narrow a beta kernel is itself off by 2e-3."""
     check_every_row("copula", (-2.5, -1.5, 4.0))
@@ -114,6 +116,7 @@ def test_smooth_ranks_inside_and_beyond_the_table(sd):
 
 
 @pytest.mark.parametrize("name", ["double kernel", "copula"])
+@pytest.mark.study("copula")
 def test_queries(name):
     at, y = np.r_[np.linspace(-3, 3, 38), 50, np.nan], np.r_[np.inf, np.linspace(-4, 4, 39)]
 
@@ -132,7 +135,8 @@ def test_queries(name):
             assert_allclose(found, expected, 1e-3, 1e-3)
 
 
-def test_tables_of_a_large_sample_are_binned(monkeypatch):
+@pytest.mark.optimised
+def test_tables_of_a_large_sample_are_binned(monkeypatch, recompile):
     def ask(y):
         model = cde.local_polynomial(np.tile(X, 33), np.tile(y, 33), bandwidths={"y": 0.3})
         return cde.quantile(model, [0.0, 1.0], [0.1, 0.5])
@@ -140,7 +144,7 @@ def test_tables_of_a_large_sample_are_binned(monkeypatch):
     responses = RESPONSES["plain"], RESPONSES["an outlier"], RESPONSES["heavy tails"]
     found = [ask(y) for y in responses]
     monkeypatch.setattr(mixture, "NODES", 10**6)
-    jax.clear_caches()
+    recompile()
     assert_allclose(found, [ask(y) for y in responses], atol=1e-4)
 
 
@@ -156,6 +160,7 @@ def test_derivatives_in_the_data_and_the_queries():
         assert_close(found, expected, 1e-2)
 
 
+@pytest.mark.optimised
 def test_auto_takes_it_for_a_large_fit_and_is_right():
     x, y = ref.data(150_000)
     model = cde.fit(x, y, cde.double_kernel)

@@ -20,12 +20,14 @@ PAGES = [
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.study("deheuvels", "faugeras", "inference", "monte_carlo", "network")
 def test_notebook(path):
     notebook = NotebookClient(nbformat.read(path, 4), timeout=600).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
+@pytest.mark.optimised
 def test_demo(tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
     monkeypatch.setattr(sys, "argv", ["demo.py", str(tmp_path / "demo.png")])
@@ -36,6 +38,7 @@ def test_demo(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
+@pytest.mark.optimised("README")
 def test_the_examples_in_the_docs(path, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)

@@ -62,8 +62,8 @@ def test_a_query_compiles_once_for_all_estimators():
     assert not names
 
 
-def test_programs_beyond_the_budget_are_freed_oldest_first(monkeypatch):
-    monkeypatch.setattr(programs, "_kept", type(programs._kept)())
+def test_programs_beyond_the_budget_are_freed_oldest_first(monkeypatch, recompile):
+    recompile()
     monkeypatch.setattr(programs, "LINES_KEPT", 30)
     double, made = programs.program()(lambda x: 2 * x), []
     for size in range(2, 20):
@@ -119,11 +119,11 @@ def test_a_model_fits_its_trend_once_and_never_keeps_a_stale_one(monkeypatch):
     assert not np.allclose(cde.log_pdf(moved, x[:3], y[:3]), before) and len(fits) == 2
 
 
-def test_a_large_model_that_keeps_no_scores_leaves_rows_out_alike(monkeypatch):
+def test_a_large_model_that_keeps_no_scores_leaves_rows_out_alike(monkeypatch, recompile):
     model = cde.trend_kernel(*ref.data(97))
     expected = cde.diagnostics.log_score(model, per_row=True)
     monkeypatch.setattr(trend, "MOST_SCORES", 0)
-    monkeypatch.setattr(programs, "_kept", type(programs._kept)())
+    recompile()
     assert model.prepared().common.fit.scores is None
     assert_allclose(cde.diagnostics.log_score(model.replace(), per_row=True), expected, 1e-4)
 

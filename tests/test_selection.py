@@ -78,6 +78,8 @@ def test_local_parametric_tunes():
 
 
 @pytest.mark.parametrize("estimator", [cde.local_polynomial, cde.adaptive_kernel])
+@pytest.mark.study
+@pytest.mark.optimised
 def test_the_shortcuts_of_a_large_search_cost_little(estimator, monkeypatch):
     truth = cde.simulate.heteroscedastic()
     rows, held = (truth.sample(jax.random.key(k), 900) for k in range(2))

@@ -73,6 +73,8 @@ def study(name, h, statistic, n, samples):
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.study
+@pytest.mark.optimised
 def test_bias(name):
     x, y = np.array([0.0, 0.4]), np.array([0.0, -0.4])
     h = (
@@ -87,6 +89,8 @@ def test_bias(name):
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.study
+@pytest.mark.optimised
 def test_variance_and_intervals(name):
     x, y = np.linspace(-0.8, 0.8, 9), np.linspace(0.8, -0.8, 9)
     h = {"x": 0.03, "y": 0.03} if name == "quantile_copula" else {"x": 0.1, "y": 0.08}
@@ -98,6 +102,8 @@ def test_variance_and_intervals(name):
     assert 0.92 < ((band.lower <= centre) & (centre <= band.upper)).mean() < 0.98
 
 
+@pytest.mark.study
+@pytest.mark.optimised
 def test_the_sup_norm_limit():
     grid, h = np.linspace(-1, 1, 201), {"x": 0.04}
 
