@@ -16,7 +16,7 @@ def same_structure(first: Any, second: Any) -> bool:
     return bool(operator.eq(jax.tree.structure(first), jax.tree.structure(second)))
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 class Pytree:
     """Subclasses are frozen dataclasses whose fields are leaves, unless `static`."""
 
