@@ -3,16 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install
 
-.PHONY: demo test studies lint
+.PHONY: demo test test-all lint
 
 demo: $(VENV)/.demo
 	$(BIN)/python notebooks/demo.py demo.png
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(TESTS)
 
-studies: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m study --studies
+test-all:
+	$(MAKE) test TESTS=--all
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

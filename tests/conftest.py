@@ -12,7 +12,13 @@ LEVEL = "xla_backend_optimization_level"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--studies", action="store_true", help="run the tests marked `study` too")
+    parser.addoption("--all", action="store_true", help="run the tests marked `study` too")
+
+
+def pytest_configure(config):
+    # The older code generator compiles in half the time. Later releases of JAX lack it.
+    if jax.__version_info__ < (0, 11) and not config.getoption("--all"):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 def marked(item, name):
@@ -26,8 +32,8 @@ def marked(item, name):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if marked(item, "study") and not config.getoption("--studies"):
-            item.add_marker(pytest.mark.skip(reason="a long study: `make studies` runs it"))
+        if marked(item, "study") and not config.getoption("--all"):
+            item.add_marker(pytest.mark.skip(reason="a long study: `make test-all` runs it"))
 
 
 @pytest.fixture(autouse=True)
