@@ -9,7 +9,7 @@ demo: $(VENV)/.demo
 	$(BIN)/python notebooks/demo.py demo.png
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(TESTS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile $(TESTS)
 
 test-all:
 	$(MAKE) test TESTS=--all

@@ -78,6 +78,7 @@ def test_the_density_is_proper_and_the_quantile_inverts_its_integral(name):
 
 
 @pytest.mark.parametrize("name", [*MAIN, "beta", "bounded", "clipped"])
+@pytest.mark.study("local_parametric")
 def test_the_cdf_is_its_integral(name):
     model, _, running = tabulated(name)
     points = np.r_[-np.inf, FINE[::250], np.inf, np.nan]
@@ -87,6 +88,7 @@ def test_the_cdf_is_its_integral(name):
 
 
 @pytest.mark.parametrize("name", [*MAIN, "bounded", "triangular"])
+@pytest.mark.study("local_parametric")
 def test_moments(name):
     model, density, _ = tabulated(name)
     mean = np.trapezoid(density * FINE, FINE)
@@ -99,6 +101,7 @@ def test_moments(name):
 
 
 @pytest.mark.parametrize("name", MAIN)
+@pytest.mark.study("local_parametric")
 def test_far_queries(name):
     model, density, _ = tabulated(name)
     found = np.asarray(cde.log_pdf(model, [1, 50, 1, 1e30, np.nan, 1], [2, 2, 400, 2, 2, np.inf]))
@@ -141,6 +144,7 @@ def test_modes_regions_and_samples(name):
 
 
 @pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "ensemble"])
+@pytest.mark.study("quantile_copula")
 def test_a_vector_response(name):
     noise = np.random.default_rng(2).normal(size=120)
     y = np.c_[X + noise, 10 * noise + np.random.default_rng(3).normal(size=120)]
@@ -181,6 +185,7 @@ def test_shapes():
 
 
 @pytest.mark.parametrize("name", ["double_kernel", "quantile_copula"])
+@pytest.mark.study("quantile_copula")
 def test_tables_resolve_narrow_laws_and_outliers(name):
     x, noise = np.random.default_rng(0).normal(size=(2, 2000))
     y = np.r_[1e6, (x + 0.01 * noise)[1:]]

@@ -36,6 +36,7 @@ def test_eight_devices():
     run_all(["8"])
 
 
+@pytest.mark.study
 def test_two_processes():
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

@@ -147,9 +147,9 @@ def test_rough_densities_keep_their_masses(seed):
         assert_allclose(cde.cdf(model, x, points), LEVELS[:3], atol=1e-3)
 
 
-def test_a_table_of_a_heaped_response_has_a_mass_of_1():
-    table = cde.predict(cde.ensemble(X, np.round(Y)), np.linspace(-2, 2, 100))
-    assert_allclose(table.cdf(np.inf), 1, atol=1e-4)
+@pytest.mark.parametrize("y", [Y, np.round(Y), Y - X], ids=["plain", "heaped", "unrelated"])
+def test_a_table_with_a_knot_at_its_centre_has_a_mass_of_1(y):
+    table = cde.predict(cde.ensemble(X, y), np.linspace(-2, 2, 120))
     assert_allclose(table.items[0].masses.sum(1), 1, atol=1e-4)
 
 

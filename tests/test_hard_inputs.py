@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcde as cde
 
-pytestmark = pytest.mark.optimised("ensemble")
+pytestmark = pytest.mark.study("local_polynomial")
 ESTIMATORS = ["double_kernel", "quantile_copula", "local_polynomial", "ensemble"]
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
 X, Y = ref.data(200)
@@ -48,12 +48,14 @@ DAMAGED = {
 
 @every_estimator
 @pytest.mark.parametrize("damage", DAMAGED)
+@pytest.mark.optimised("ensemble")
 def test_a_damaged_copy_scores_like_the_clean_sample(name, damage):
     allowed = 1e-3 if "nudged" in damage else 0.05
     assert abs(score(fit(name, *DAMAGED[damage])) - score(clean(name))) < allowed
 
 
 @every_estimator
+@pytest.mark.optimised("ensemble")
 def test_copies_do_not_shrink_the_bandwidths(name):
     x, y = (np.tile(values[:100], 2) for values in (X, Y))
     once = fit(
@@ -65,6 +67,7 @@ def test_copies_do_not_shrink_the_bandwidths(name):
 
 
 @every_estimator
+@pytest.mark.optimised("ensemble")
 def test_an_atom_leaves_the_continuous_part_well_fitted(name):
     kept = np.arange(200) % 5 == 0
     model = fit(name, X, np.where(kept, Y + 6, 0))
@@ -73,6 +76,7 @@ def test_an_atom_leaves_the_continuous_part_well_fitted(name):
 
 
 @every_estimator
+@pytest.mark.optimised("ensemble")
 def test_cauchy_noise_leaves_the_bulk_well_fitted(name):
     noise = RNG().standard_cauchy(2200)
     bulk = np.where(abs(noise[200:]) < 3, noise[200:], 0)
@@ -82,6 +86,7 @@ def test_cauchy_noise_leaves_the_bulk_well_fitted(name):
 
 @every_estimator
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.optimised("ensemble")
 def test_units_offsets_and_row_order_change_nothing(name, seed):
     rng = np.random.default_rng(seed)
     (a, b), order = 10.0 ** rng.choice([-6, -1, 6], 2), rng.permutation(200)
@@ -124,6 +129,7 @@ def test_integers_lists_and_read_only_arrays():
 
 
 @every_estimator
+@pytest.mark.optimised("ensemble")
 def test_degenerate_covariates(name):
     noise = RNG().normal(size=2200)
     for extra, test_extra in [(0 * X, 0 * TEST_X), (noise[:200], noise[200:]), (2 * X, 2 * TEST_X)]:
@@ -214,6 +220,7 @@ def test_a_discrete_copula_tunes():
 
 
 @pytest.mark.parametrize("name", ["double_kernel", "ensemble"])
+@pytest.mark.optimised("ensemble")
 def test_fit_finds_the_better_of_two_minima(name):
     x = RNG().uniform(-1, 1, 2200)
     y = np.sin(40 * x) + 0.2 * (np.r_[Y - X, TEST_Y - TEST_X])

@@ -148,6 +148,7 @@ def test_tables_of_a_large_sample_are_binned(monkeypatch, recompile):
     assert_allclose(found, [ask(y) for y in responses], atol=1e-4)
 
 
+@pytest.mark.study
 def test_derivatives_in_the_data_and_the_queries():
     def total(engine, y, weights, at):
         model = cde.double_kernel(X[:300], y, weights=weights, engine=engine)

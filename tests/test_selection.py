@@ -70,6 +70,7 @@ def test_a_density_of_rounded_values_stays_smooth():
     assert 0.45 < cde.fit(Y.round()).bandwidths["x"] < 0.7
 
 
+@pytest.mark.study
 def test_local_parametric_tunes():
     start = cde.local_parametric(X[:40], Y[:40])
     model, report = cde.select(start, max_steps=8)

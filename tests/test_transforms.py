@@ -56,6 +56,7 @@ def test_loss_gradient_in_the_parameters(name, x64):
 
 
 @pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "regression", "ensemble"])
+@pytest.mark.study("quantile_copula")
 def test_loss_gradient_in_the_data(name, x64):
     def loss(x, y, weights):
         model = ESTIMATORS[name](x, y, weights=weights)
@@ -65,6 +66,7 @@ def test_loss_gradient_in_the_data(name, x64):
 
 
 @pytest.mark.parametrize("name", ["double_kernel", "quantile_copula"])
+@pytest.mark.study("quantile_copula")
 def test_second_derivatives(name, x64):
     model = ESTIMATORS[name](X, Y)
     point, unravel = ravel_pytree(model.params)

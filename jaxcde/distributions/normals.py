@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.special import erfc
 
@@ -107,12 +108,12 @@ class Normals(Density):
     def on_knots(self, knots: Array) -> tuple[Array, Array]:
         # Each knot takes its nearer tail, so that small masses keep their digits.
         images = self._images(knots)
-        t = self._warped(images.ravel())
-        # Or XLA would compare twice, and a knot at the centre could round to both sides.
-        sides = lax.optimization_barrier(jnp.where(t > self.components.means[-WIDE], -1.0, 1.0))
-        tails, sides = (
-            a.reshape(images.shape) for a in (sides * self._sum(_tail, t, sides), sides)
-        )
+        t, steps = self._warped(images.ravel()), np.arange(len(knots))
+        # By a count: XLA may repeat a comparison, and round a knot at the centre to both sides.
+        count = (t.reshape(images.shape) > self.components.means[-WIDE]).sum(1, keepdims=True)
+        from_top = np.stack([steps[::-1], *[steps] * (len(images) - 1)])  # A mirror image falls.
+        sides = jnp.where(from_top < count, -1.0, 1.0)
+        tails = sides * self._sum(_tail, t, sides.ravel()).reshape(images.shape)
         masses = abs(jnp.diff(tails) - jnp.diff(sides) / 2)
         return self.pdf(knots[:, None]), masses.sum(0) / self.mass
 
