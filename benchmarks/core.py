@@ -1,39 +1,47 @@
-"""First calls, many sizes in one process, and warm times at sizes that padding suits least.
+"""First calls, many sizes in one process, and warm times at the sizes that padding suits least.
 
 python benchmarks/core.py [STUDY ...] [--against CHECKOUT]
 
-With another checkout of jaxcde, the two take turns, each in a process of its own.
+With another checkout of jaxcde, the two take turns.
 """
 
 import argparse
-import functools
-import json
-import os
+import importlib
 import resource
-import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
 from common import header, race, row, seconds, wavy
 
-import jaxcde as cde
-
-ROOT, KEY = Path(__file__).parents[1], jax.random.key(0)
+KEY = jax.random.key(0)
 PUBLISHED = ["double_kernel", "quantile_copula", "local_polynomial", "kernel_regression"]
 
 
-def warm(function, *arguments, rounds=5, **options):
-    return 1e3 * race(functools.partial(function, *arguments, **options), rounds=rounds)[1][0]
+def imported(checkout):
+    """That checkout's package, beside any that was imported before."""
+    for name in [name for name in sys.modules if name.startswith("jaxcde")]:
+        del sys.modules[name]
+    sys.path.insert(0, str(checkout))
+    return importlib.import_module("jaxcde")
 
 
-def first():
-    """Seconds for two default fits of about 420 rows and eight queries."""
+def report(name, values):
+    row(name, *values, *(values[0] / other for other in values[1:]))
+
+
+def warm(name, calls, rounds, unit=1e-3):
+    report(name, race(*calls, rounds=rounds)[1] / unit)
+
+
+def first(packages):
+    """Two default fits of about 420 rows, and eight queries."""
     x, y = wavy(526, 5)
 
-    def session():
+    def session(cde):
         model, at = cde.fit(x[:420], y[:420]), x[420:]
         repr(model)
         answers = [cde.quantile(model, at[:m], [0.05, 0.5, 0.95]) for m in (100, 101)]
@@ -41,73 +49,57 @@ def first():
         answers += [cde.sample(KEY, model, at), cde.diagnostics.coverage(model)]
         return answers, cde.quantile(cde.fit(x[:421], y[:421]), at[1:], [0.05, 0.5, 0.95])
 
-    return {"a first session, s": seconds(session)}
+    report("a first session, s", [seconds(partial(session, cde)) for cde in packages])
 
 
-def queries():
-    out, at = {}, wavy(100, 5, seed=1)[0]
-    for n in (420, 1000, 5000):
-        model = cde.fit(*wavy(n, 5))
-        out[f"default `mean`, 100 x, n = {n:,}, ms"] = warm(cde.mean, model, at, rounds=3)
-        out[f"default `hdr`, 100 x, n = {n:,}, ms"] = warm(cde.hdr, model, at, 0.9, rounds=3)
-    return out
+def queries(packages):
+    at = wavy(100, 5, seed=1)[0]
+    for n in (420, 2000):
+        fitted = [(cde, cde.fit(*wavy(n, 5))) for cde in packages]
+        for name, *more in (("mean",), ("hdr", 0.9)):
+            calls = [partial(getattr(cde, name), model, at, *more) for cde, model in fitted]
+            warm(f"default `{name}`, 100 x, n = {n:,}, ms", calls, 3)
 
 
-def published():
+def published(packages):
     """Each size is one row past a padded size, which is the worst case."""
-    out = {}
-    for n in (129, 257, 513, 1025, 2049, 8193, 32_769):
-        for name in PUBLISHED[: 4 if n < 20_000 else 2]:
-            build, (x, y), rounds = (
-                getattr(cde, name),
-                wavy(n),
-                41 if n < 1000 else 11 if n < 3000 else 2,
-            )
-            model = build(x, y)
-            out[f"`{name}` loss, n = {n:,}, ms"] = warm(
-                cde.loo_loss, model.params, model, rounds=rounds
-            )
-            out[f"`{name}` fit, n = {n:,}, ms"] = warm(cde.fit, x, y, build, rounds=rounds)
-    return out
+    for n, rounds in {257: 41, 513: 41, 2049: 9, 8193: 1, 32_769: 1}.items():
+        x, y = wavy(n)
+        for name in PUBLISHED[: 4 if n < 8000 else 1]:
+            built = [(cde, getattr(cde, name)(x, y)) for cde in packages]
+            calls = [partial(cde.loo_loss, model.params, model) for cde, model in built]
+            warm(f"`{name}` loss, n = {n:,}, ms", calls, 5 * rounds)
+            calls = [partial(cde.fit, x, y, getattr(cde, name)) for cde in packages]
+            warm(f"`{name}` fit, n = {n:,}, ms", calls, rounds)
 
 
-def batches():
-    out, n, gradient = {}, 40_000, jax.jit(jax.grad(cde.loo_loss))
+def batches(packages):
+    n, rows = 40_000, np.arange(128)
     for name in PUBLISHED:
-        model = getattr(cde, name)(*wavy(n, 5 if name in PUBLISHED[:2] else 1))
-        took = warm(gradient, model.params, model, rows=np.arange(128))
-        out[f"`{name}`, a batch of 128, ns a pair"] = 1e6 * took / (128 * n)
-    return out
+        data = wavy(n, 5 if name in PUBLISHED[:2] else 1)
+        built = [(jax.jit(jax.grad(c.loo_loss)), getattr(c, name)(*data)) for c in packages]
+        calls = [partial(gradient, model.params, model, rows=rows) for gradient, model in built]
+        warm(f"`{name}`, a batch of 128, ns a pair", calls, 5, 1e-9 * len(rows) * n)
 
 
-def sizes():
-    """The peak memory of 500 sizes in rising order, each with a short search."""
-    began = time.perf_counter()
+def sizes(packages):
+    """The peak memory of 500 sizes in rising order, each with a short search. Run it alone."""
+    (cde,), began = packages, time.perf_counter()
     for n in np.geomspace(50, 4501, 500) + np.arange(500):
         x, y = wavy(int(n), 2)
         for estimator in (cde.double_kernel, cde.ensemble):
             model = cde.select(estimator(x, y), max_steps=3)[0]
             jax.block_until_ready(cde.quantile(model, x[:100], [0.1, 0.9]))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return {"500 sizes, peak GiB": peak, "500 sizes, s": time.perf_counter() - began}
-
-
-def in_checkout(path, study):
-    command, env = [sys.executable, __file__, study, "--json"], os.environ | {"PYTHONPATH": path}
-    return json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)
+    row("500 sizes, peak GiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+    row("500 sizes, s", time.perf_counter() - began)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("studies", nargs="*", default=["first", "queries", "published", "batches"])
 parser.add_argument("--against")
-parser.add_argument("--json", action="store_true")
 options = parser.parse_args()
-if options.json:
-    print(json.dumps(globals()[options.studies[0]]()))
-    sys.exit()
+checkouts = [Path(__file__).resolve().parents[1], *filter(None, [options.against])]
+packages = [imported(checkout) for checkout in checkouts]
 header("", "here", *["there", "ratio"] * bool(options.against))
 for study in options.studies:
-    here = in_checkout(str(ROOT), study)
-    there = options.against and in_checkout(options.against, study)
-    for name, value in here.items():
-        row(name, value, *([there[name], value / there[name]] if there else []))
+    globals()[study](packages)

@@ -80,7 +80,7 @@ def test_programs_beyond_the_budget_are_freed_oldest_first(monkeypatch, recompil
 def test_padded_sizes_are_few_and_close():
     sizes = np.arange(50, 5001)
     padded = np.array([programs.padded_size(int(n)) for n in sizes])
-    assert len(set(padded)) < 34 and (sizes <= padded).all()
+    assert len(set(padded)) < 44 and (sizes <= padded).all()
     assert (padded < 1.25 * sizes)[sizes > 128].all()
     assert [programs.padded_size(int(n)) for n in padded] == padded.tolist()
 

@@ -15,7 +15,7 @@ from jaxcde.engine.tiles import length, tile_size, vmap_in_tiles
 ENGINES = ("auto", "xla", "mosaic", "lattice")
 MOSAIC_ROWS = 4096  # Fewer queries leave most of the chip idle.
 STREAM_SIZE = 6144  # A smaller search would not win back the longer compilation.
-PADDED_STREAM_SIZE = 512  # A padded one would, since streams skip the padding.
+PADDED_STREAM_SIZE = 1024  # A padded one would, since streams skip the padding.
 
 
 def exact_rows() -> int:

@@ -20,7 +20,7 @@ from jaxcde.engine.tiles import length
 # of its text. A default fit has about 9,000, which take 50 MB.
 LINES_KEPT = 110_000
 TRACED_LINES = 1000  # The charge for a program that a transformation compiles, if any does.
-SMALL, LARGE = 2**10, 2**14  # Rows. Only between these do the exact sums skip the padding.
+SMALL, LARGE = 2**10, 2**14  # Rows.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # Up to twice as fast, with AVX-512.
 # On few rows these compile a quarter faster and run no slower. Long sums need their trees.
 FOR_FEW_ROWS = {
@@ -81,7 +81,7 @@ def padded_size(rows: int, coarse: bool = False) -> int:
     """`coarse` suits a program that is slow to compile, and whose time is linear in the rows."""
     if coarse and rows <= LARGE:
         return _rounded_up(rows, 2, 64)
-    return _rounded_up(rows, 8 if rows <= SMALL else 4 if rows <= LARGE else 16, 32)
+    return _rounded_up(rows, 8 if rows <= LARGE else 16, 32)
 
 
 def padded_count(points: int) -> int:
