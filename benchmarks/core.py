@@ -75,8 +75,8 @@ def published(packages):
 
 def batches(packages):
     n, rows = 40_000, np.arange(128)
-    for name in PUBLISHED:
-        data = wavy(n, 5 if name in PUBLISHED[:2] else 1)
+    for name in PUBLISHED[:2]:
+        data = wavy(n, 5)
         built = [(jax.jit(jax.grad(c.loo_loss)), getattr(c, name)(*data)) for c in packages]
         calls = [partial(gradient, model.params, model, rows=rows) for gradient, model in built]
         warm(f"`{name}`, a batch of 128, ns a pair", calls, 5, 1e-9 * len(rows) * n)

@@ -77,10 +77,12 @@ def test_files_of_version_1_open(name):
     assert_allclose(answer(name, cde.load(SAVED / f"{name}.v1.cde")), expected, rtol=1e-3)
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", pinned.TUNED)
-def test_tuned_files_of_version_1_give_their_answers(name):
+def test_tuned_files_give_their_answers(name, version):
     expected = json.loads((SAVED / "tuned.json").read_text())[name]
-    for question, found in pinned.answers(name, cde.load(SAVED / f"tuned_{name}.v1.cde")).items():
+    model = cde.load(SAVED / f"tuned_{name}.v{version}.cde")
+    for question, found in pinned.answers(name, model).items():
         rtol = 1e-3 if question == "mean" else 5e-4  # Version 1 read means from a coarser table.
         assert_allclose(found, expected[question], rtol, 2e-4, err_msg=question)
 

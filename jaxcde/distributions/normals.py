@@ -13,6 +13,7 @@ from jax.scipy.special import erfc
 
 from jaxcde.distributions.density import Density
 from jaxcde.distributions.knots import SUBDIVISION, Domain, subdivided
+from jaxcde.distributions.table import shares_in_runs
 from jaxcde.distributions.warp import Warp
 from jaxcde.engine.arrays import within
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
@@ -106,6 +107,11 @@ class Normals(Density):
         )
 
     def on_knots(self, knots: Array) -> tuple[Array, Array]:
+        """A tail costs three heights, so runs of cells get exact masses, which heights split."""
+        logs, totals = self.log_pdf(knots[:, None]), self._masses(knots[::SUBDIVISION])
+        return jnp.exp(logs), (totals[:, None] * shares_in_runs(knots, logs, SUBDIVISION)).ravel()
+
+    def _masses(self, knots: Array) -> Array:
         # Each knot takes its nearer tail, so that small masses keep their digits.
         images = self._images(knots)
         t, steps = self._warped(images.ravel()), np.arange(len(knots))
@@ -115,7 +121,7 @@ class Normals(Density):
         sides = jnp.where(from_top < count, -1.0, 1.0)
         tails = sides * self._sum(_tail, t, sides.ravel()).reshape(images.shape)
         masses = abs(jnp.diff(tails) - jnp.diff(sides) / 2)
-        return self.pdf(knots[:, None]), masses.sum(0) / self.mass
+        return masses.sum(0) / self.mass
 
     @property
     def domain(self) -> Domain:  # type: ignore[override]

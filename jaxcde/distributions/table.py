@@ -246,6 +246,19 @@ class Steps(Table):
         return jnp.where(there, index // 2, jnp.nan).reshape(max_count, 2), starts.sum()
 
 
+def shares_in_runs(knots: Array, logs: Array, size: int) -> Array:
+    """Each cell's share of its run of `size`, by Simpson's rule on parabolas through the `logs`."""
+    widths, left, right = (a.reshape(-1, size) for a in (jnp.diff(knots), logs[:-1], logs[1:]))
+    top = jax.lax.stop_gradient(jnp.maximum(left, right).max(1, keepdims=True, initial=-1e30))
+    left, right = (jnp.maximum(side - top, -60) for side in (left, right))
+    curves = _ratio(jnp.diff(_ratio(right - left, widths)), widths[:, 1:] + widths[:, :-1])
+    curves = jnp.pad(curves, ((0, 0), (1, 1)), "edge")
+    bumps = jnp.clip(-(curves[:, 1:] + curves[:, :-1]) / 8 * widths**2, -OVERSHOOT, OVERSHOOT)
+    heights = jnp.exp(left) + 4 * jnp.exp((left + right) / 2 + bumps) + jnp.exp(right)
+    masses = (widths + 1e-12) * heights
+    return masses / masses.sum(1, keepdims=True)
+
+
 def first_few(flags: Array, size: int) -> tuple[Array, Array]:
     """The positions of the first `size` − 1 true flags and of the last, and which of them exist."""
     counts, wanted = jnp.cumsum(flags), jnp.arange(1, size + 1)
