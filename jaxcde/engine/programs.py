@@ -22,7 +22,7 @@ LINES_KEPT = 110_000
 TRACED_LINES = 1000  # The charge for a program that a transformation compiles, if any does.
 SMALL, LARGE = 2**10, 2**14  # Rows.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # Up to twice as fast, with AVX-512.
-# On few rows these compile a quarter faster and run no slower. Long sums need their trees.
+# On few rows these compile a quarter faster and run no slower.
 FOR_FEW_ROWS = {
     "xla_backend_optimization_level": 1,
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
