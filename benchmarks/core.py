@@ -63,7 +63,7 @@ def queries(packages):
 
 def published(packages):
     """Each size is one row past a padded size, which is the worst case."""
-    for n, rounds in {257: 41, 513: 41, 2049: 9, 8193: 1, 32_769: 1}.items():
+    for n, rounds in {129: 41, 257: 41, 513: 41, 1025: 11, 2049: 9, 8193: 1, 32_769: 1}.items():
         x, y = wavy(n)
         for name in PUBLISHED[: 4 if n < 8000 else 1]:
             built = [(cde, getattr(cde, name)(x, y)) for cde in packages]
