@@ -15,6 +15,7 @@ from jaxcde.estimators.density import kernel_density
 from jaxcde.estimators.double_kernel import double_kernel
 from jaxcde.estimators.ensemble import ensemble
 from jaxcde.estimators.full_bandwidth import full_bandwidth
+from jaxcde.estimators.kriging.model import local_kriging
 from jaxcde.estimators.local_parametric import local_parametric
 from jaxcde.estimators.local_polynomial import local_polynomial
 from jaxcde.estimators.options import Options
@@ -77,6 +78,7 @@ __all__ = [
     "kernels",
     "left_out",
     "load",
+    "local_kriging",
     "local_parametric",
     "local_polynomial",
     "log_pdf",

@@ -27,7 +27,7 @@ from jaxcde.estimators.smoother import Smoother
 from jaxcde.inference.curves import Band
 from jaxcde.kernels import Kernel
 from jaxcde.kernels.base import legendre
-from jaxcde.model import DensityModel, check_model, cost, runnable
+from jaxcde.model import DensityModel, check_model, runnable
 from jaxcde.queries.density import pdf
 from jaxcde.queries.moments import smoothed_block
 
@@ -96,7 +96,7 @@ def _sup_error(model: Any, x: Points, of: str) -> Array:
     sample = model.sample
     block = smoothed_block(model)
     z = block.standardise(x)[0]
-    density = map_items(lambda point: model.nearby(point)[0], z, cost(model)) * jnp.exp(
+    density = map_items(lambda point: model.nearby(point)[0], z, model.cost) * jnp.exp(
         -block.log_scale
     )
     factor = density
@@ -104,7 +104,7 @@ def _sup_error(model: Any, x: Points, of: str) -> Array:
         squares = model.replace(
             sample=sample.replace(y=sample.y.replace(values=sample.y.values**2))
         )
-        first, second = (map_items(m.means(), z, cost(model)) for m in (model, squares))
+        first, second = (map_items(m.means(), z, model.cost) for m in (model, squares))
         spread, density = second * sample.y.scale - first**2, density[:, None]
         factor = (
             spread / density if of == "mean" else density * (spread + sample.y.uncentre(first) ** 2)
@@ -163,7 +163,7 @@ def _factor(model: Estimator, x: Points, y: Points) -> Array:
     sample = model.sample
     if not isinstance(model, QuantileCopula):
         z = sample.x.standardise(x)[0]
-        return jnp.exp(sample.x.log_scale) / map_items(lambda z: model.nearby(z)[0], z, cost(model))
+        return jnp.exp(sample.x.log_scale) / map_items(lambda z: model.nearby(z)[0], z, model.cost)
     kernel, t = model.kernel("margin"), sample.y.standardise(y)[0]
     margin = map_items(
         lambda point: weighted_sum(sample.probabilities, kernel.terms(point).value()),

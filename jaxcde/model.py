@@ -20,6 +20,8 @@ from jaxcde.engine.term import Term
 from jaxcde.engine.tiles import map_items
 from jaxcde.kernels.product import NARROW
 
+MOST_LEARNED_ROWS = 2**18
+
 
 class SearchSpace(NamedTuple):
     """What a search needs to know of a model. Each tree has a leaf for each of `params`."""
@@ -45,6 +47,7 @@ class Model(Pytree):
     params: Params
 
     learned = False  # Whether it has many parameters besides its bandwidths.
+    folds = 0  # If it is cross-fitted, its sets of parameters. Its `batch_surrogate` has `blind`.
 
     @property
     def bandwidths(self) -> Any:
@@ -61,6 +64,14 @@ class Model(Pytree):
 
     def search_space(self) -> SearchSpace:
         raise NotImplementedError
+
+    @property
+    def cost(self) -> int:
+        """How many numbers one x makes it hold at a time."""
+        width, degree = self.sample.x.width, getattr(self, "degree", 0)
+        return len(self.sample) * (
+            (width + 1) ** min(degree, 2) if degree else width if width > NARROW else 1
+        )
 
     @property
     def name(self) -> str:
@@ -118,8 +129,8 @@ class DensityModel(Model):
 
     def left_out(self, rows: Rows | None, robust: bool) -> Float[Array, " batch"]:
         def scorer(model: DensityModel) -> Callable[[Row], Scalar]:
-            at, x, y = model.densities(robust), model.sample.x.values, model.sample.y.values
-            return lambda row: at(x[row], row, robust).log_density(y[row])
+            at, x, y = model.densities(robust), model.sample.x, model.sample.y.values
+            return lambda row: at(x.with_gaps(row), row, robust).log_density(y[row])
 
         return each_row(self, scorer, rows)
 
@@ -149,20 +160,12 @@ def moved_to(model: Any, sample: Sample) -> Any:
     return model.replace(sample=sample, params=to_device(params))
 
 
-def cost(model: Model) -> int:
-    """How many numbers one x makes a model hold at a time."""
-    width, degree = model.sample.x.width, getattr(model, "degree", 0)
-    return len(model.sample) * (
-        (width + 1) ** min(degree, 2) if degree else width if width > NARROW else 1
-    )
-
-
 def each_row(model: Any, make: Callable[[Any], Callable[[Row], Any]], rows: Rows | None) -> Any:
     """`make(model)` applied to these rows or to all, in tiles and over the model's devices."""
     everyone = rows is None
 
     def part(model: Model, rows: Rows) -> Any:
-        return map_items(make(model), rows, cost(model), model.sample.count if everyone else None)
+        return map_items(make(model), rows, model.cost, model.sample.count if everyone else None)
 
     return sharded_map(part, model, jnp.arange(len(model.sample)) if everyone else rows)
 

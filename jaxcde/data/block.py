@@ -19,6 +19,7 @@ from jaxcde.engine.arrays import (
     namespace,
     real,
     rearranged,
+    to_host,
     traced,
     within,
 )
@@ -63,6 +64,7 @@ class Block(Pytree):
     columns: tuple[Column, ...] = static()
     bounded: tuple[bool, ...] = static()
     coarse: bool = static()  # Whether answers in the data's units would drown in rounding.
+    absent: Any = None  # (n, d), if values may be missing. There, `values` holds the median.
 
     @classmethod
     def of(
@@ -117,6 +119,11 @@ class Block(Pytree):
         return len(self.columns)
 
     @property
+    def scalar(self) -> bool:
+        """Whether it is one continuous column."""
+        return [column.continuous for column in self.columns] == [True]
+
+    @property
     def log_scale(self) -> Array:
         """What a log-density loses on its way back to the data's units."""
         return jnp.log(self.scale).sum()
@@ -136,6 +143,13 @@ class Block(Pytree):
             basis["centre"] + basis["scale"] * np.asarray(self.values), *np.asarray(self.support)
         )
 
+    def with_gaps(self, rows: Any = slice(None)) -> Any:
+        """`values`, with NaN where they were missing."""
+        values = self.values[rows]
+        if self.absent is None:
+            return values
+        return namespace(values).where(self.absent[rows], np.nan, values)
+
     def unlabelled(self) -> Self:
         """Without the names and the levels' labels, which no program needs."""
         columns = tuple(Column(None, c.kind, range(len(c.levels))) for c in self.columns)
@@ -147,6 +161,11 @@ class Block(Pytree):
             return data
         frame = read(data, argument, self.columns)
         matrix = frame.encode(self.columns, argument)
+        bare = all(column.name is None for column in frame.found)
+        if self.absent is not None and bare and (traced(matrix) or np.isnan(matrix).any()):
+            # In a column that had none, a NaN is likelier a bug. An infinity has no answer.
+            xp, expected = namespace(matrix, to_host(self.absent)), to_host(self.absent).any(0)
+            matrix = xp.where(xp.isnan(matrix) & ~expected, np.inf, matrix)
         matrix = matrix[0] if len(frame.shape) == (self.width > 1) else matrix
         if traced(matrix):
             return Points(matrix, jnp.zeros_like(matrix))

@@ -1,5 +1,6 @@
 """What kind of thing a column holds, and its values as numbers."""
 
+import collections
 import dataclasses
 import datetime
 import math
@@ -13,6 +14,7 @@ import numpy as np
 from jaxcde.engine.arrays import traced
 
 MAX_LEVELS = 10_000
+UNSEEN = -1.0  # The position of a level that training did not hold.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Column:
     name: Any = None
     kind: str | Periodic = "continuous"
     levels: Sequence = ()
+    open: bool = False  # Whether other levels are to be expected, since some occurred only once.
 
     @property
     def continuous(self) -> bool:
@@ -48,26 +51,29 @@ class Column:
     def encode(self, values: Any, where: str, checked: Any = True) -> Any:
         """Floats, with a level as its position and a missing value as NaN.
 
-        An unknown level is an error in the `checked` rows if it is concrete, and NaN otherwise.
+        Unless the column is `open`, an unknown level is an error in the `checked` rows if it is
+        concrete, and NaN otherwise.
         """
         if not self.levels:
             values = as_numbers(values, where)
             with np.errstate(invalid="ignore"):
                 return values % self.period if self.period else values
-        if traced(values):
-            if not self.numeric:  # Text cannot be traced, so these are positions already.
-                return jnp.where(jnp.isin(values, jnp.arange(len(self.levels))), values, jnp.nan)
-            match = values[..., None] == jnp.asarray(self.levels)
-            return jnp.where(match.any(-1), match.argmax(-1), jnp.nan)
+        # Levels past the limit were missing in training, and new ones resemble those.
+        other = UNSEEN if self.open and len(self.levels) < MAX_LEVELS else np.nan
+        if traced(values):  # Text cannot be traced, so it comes as positions.
+            known = self.levels if self.numeric else range(len(self.levels))
+            match = values[..., None] == jnp.asarray(known)
+            other = jnp.where(jnp.isnan(values), jnp.nan, other)
+            return jnp.where(match.any(-1), match.argmax(-1), other)
         values, absent = np.ma.getdata(values), is_missing(values)
         levels = self.levels
         if values.dtype.kind == "f" and self.numeric:  # 0.1 in float32 is still the level 0.1.
             levels = tuple(np.asarray(levels, values.dtype).tolist())
         position = {level: k for k, level in enumerate(levels)}
         codes = np.full(values.shape, np.nan)
-        codes[~absent] = [position.get(label, np.nan) for label in values[~absent].tolist()]
+        codes[~absent] = [position.get(label, other) for label in values[~absent].tolist()]
         unknown = np.isnan(codes) & ~absent & checked
-        if unknown.any():
+        if unknown.any() and not self.open:
             raise ValueError(
                 f"{where} holds the unknown level {values[unknown].tolist()[0]!r}. Its levels are "
                 f"{list(self.levels[:20])}; declare any others with `levels` or `y_levels`."
@@ -126,7 +132,9 @@ def _in_utc(moment: Any) -> np.datetime64:
     return np.datetime64(moment, "us")
 
 
-def describe(found: Column, values: Any, kind: Any, levels: Any, live: Any, where: str) -> Column:
+def describe(
+    found: Column, values: Any, kind: Any, levels: Any, live: Any, where: str, may_open: bool
+) -> Column:
     """Settle a column from what its dtype says (`found`), the user's options and its values."""
     if kind is None:
         implied = found.continuous and (levels is not None or is_text(values))
@@ -138,6 +146,8 @@ def describe(found: Column, values: Any, kind: Any, levels: Any, live: Any, wher
         )
     if kind not in ("ordered", "unordered"):
         return Column(found.name, kind)
+    present = [] if traced(values) else np.ma.getdata(values)[~is_missing(values) & live].tolist()
+    counts = collections.Counter(present)
     if isinstance(levels, numbers.Integral):
         levels = range(int(levels))
     if levels is None and (found.kind == "ordered" or kind == "unordered"):
@@ -146,13 +156,16 @@ def describe(found: Column, values: Any, kind: Any, levels: Any, live: Any, wher
         if traced(values) or (kind == "ordered" and is_text(values)):
             cause = "it is traced" if traced(values) else "text has no order of its own"
             raise ValueError(f"List the levels of {where} in `levels` or `y_levels`: {cause}.")
-        present = set(np.ma.getdata(values)[~is_missing(values) & live].tolist())
-        levels = sorted(present, key=lambda label: (isinstance(label, str), label))
+        levels = sorted(counts, key=lambda label: (isinstance(label, str), label))
     levels = tuple(np.array(list(levels), object).tolist())
     levels = tuple(level.item() if isinstance(level, np.generic) else level for level in levels)
+    crowded = may_open and len(levels) > MAX_LEVELS and kind == "unordered"
+    if crowded:
+        levels = tuple(sorted(levels, key=lambda level: -counts[level])[:MAX_LEVELS])
     if not 0 < len(set(levels)) == len(levels) <= MAX_LEVELS:
         raise ValueError(
             f"{where} has {len(levels):,} levels, {len(set(levels)):,} of them distinct. It needs "
             f"from 1 to {MAX_LEVELS:,}, with none listed twice. Drop it if it is an identifier."
         )
-    return Column(found.name, kind, levels)
+    rare = found.open or crowded or 1 in counts.values()
+    return Column(found.name, kind, levels, may_open and rare)

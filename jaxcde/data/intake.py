@@ -32,6 +32,7 @@ class Side(NamedTuple):
     support: Any = None
     varied: bool = False  # Whether a constant column is an error.
     basis: Any = None  # A standardisation to keep, as `Block.basis` gives it.
+    incomplete: bool = False  # Whether values may be missing, and levels unseen.
 
 
 def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) -> Sample:
@@ -192,10 +193,8 @@ def _columns(side: Side, frame: Frame, live: Any) -> list[Column]:
     if plain and side.kinds is None and side.levels is None:
         return list(found)
     return [
-        describe(
-            found[k], frame.values[k], kinds[k], levels[k], live, label(side.argument, found, k)
-        )
-        for k in range(len(found))
+        describe(*column, live, label(side.argument, found, k), side.incomplete)
+        for k, column in enumerate(zip(found, frame.values, kinds, levels))
     ]
 
 
@@ -236,10 +235,14 @@ def _block(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
         require(count, f"{label(side.argument, columns, k)} {message}", checks)
 
     xp = namespace(matrix, live)
+    rows, absent = live[:, None], None
+    if side.incomplete:
+        absent = namespace(matrix).isnan(matrix)
+        matrix, absent = _filled(matrix, absent, live), absent & rows
     finite = namespace(matrix).isfinite(matrix)
-    rows = live[:, None]
     cure = "Drop those rows, fill them in, or give them weight 0."
-    require_none(~finite & rows, "holds {count} missing or infinite value(s). " + cure)
+    bad = "infinite" if side.incomplete else "missing or infinite"
+    require_none(~finite & rows, f"holds {{count}} {bad} value(s). {cure}")
     counted = True if not traced(rows) and rows.all() else rows
     low = xp.min(matrix, 0, where=counted, initial=np.inf, keepdims=True)
     high = xp.max(matrix, 0, where=counted, initial=-np.inf, keepdims=True)
@@ -259,7 +262,14 @@ def _block(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
     size, limits = xp.maximum(-low, high), np.finfo(real())
     unheld = (size > limits.max / 100) | ((size > 0) & (size < limits.tiny * 1e4))
     require_none(unheld, f"is out of the range of {real()}. Rescale it, or enable x64.")
-    return Block.of(matrix, columns, scaled, support, side.basis)
+    return Block.of(matrix, columns, scaled, support, side.basis).replace(absent=absent)
+
+
+def _filled(matrix: Any, absent: Any, live: Any) -> Any:
+    if not traced(matrix) and not absent.any():
+        return matrix
+    middle = statistics.map_columns(statistics.median, matrix, live)
+    return namespace(matrix, live).where(absent, middle, matrix)
 
 
 def _no_columns(like: Block) -> Block:

@@ -9,12 +9,16 @@ import numpy as np
 
 from jaxcde.data.block import Block
 from jaxcde.data.statistics import MANY_ROWS
-from jaxcde.engine.arrays import namespace, to_device, to_host
+from jaxcde.engine.arrays import namespace, to_device, to_host, traced, within
 from jaxcde.engine.devices import home
 from jaxcde.engine.problem import Labels
 from jaxcde.engine.programs import padded_size
 from jaxcde.engine.pytree import Pytree
 from jaxcde.engine.shapes import PerRow, Row, Rows
+
+HEAP_WIDTH = 0.4  # Of its resolution, over which a heap among finer values is spread.
+STRATA, STRIDE = 233, 144  # Fibonacci's ratio spreads a run of ties evenly.
+FEWEST_COMPLETE = 10
 
 
 class Sample(Pytree):
@@ -67,7 +71,8 @@ class Sample(Pytree):
 
         def block(old: Block) -> Block:
             ties = {key: each(getattr(old.ties, key)) for key in ("resolution", "rank_resolution")}
-            return old.replace(values=change(old.values), ties=old.ties._replace(**ties))
+            rows = {key: each(getattr(old, key)) for key in ("values", "absent")}
+            return old.replace(ties=old.ties._replace(**ties), **rows)
 
         return self.replace(
             x=block(self.x),
@@ -124,6 +129,42 @@ class Sample(Pytree):
             order=None,
         )
         return to_device(out, home(self))
+
+    def complete(self) -> Self:
+        """Only the rows with no covariate missing, for methods that cannot use the others."""
+        host = to_host(self)
+        if host.x.absent is None or not (traced(host) or host.x.absent.any()):
+            return self
+        whole = ~host.x.absent.any(1)
+        weights = host.row_weights * whole
+        if not traced(weights) and (weights > 0).sum() < FEWEST_COMPLETE:
+            raise ValueError(
+                f"This uses only the rows with no covariate missing, and needs {FEWEST_COMPLETE}. "
+                "Fit a model without the columns that are most often missing."
+            )
+        size = weights.sum() ** 2 / (weights**2).sum()
+        rows = {"weights": weights, "live": host.live & whole, "size": size, "order": None}
+        return self.replace(**to_device(rows, home(self)))
+
+    def units(self) -> Rows:
+        """For each row, the number of what counts as one: itself, its group or a block of time."""
+        xp = namespace(self)
+        if self.groups is None:
+            return xp.maximum(xp.cumsum(self.live) - 1, 0)
+        if not self.groups.radius:
+            return self.groups.values
+        # Dependence across a block's ends is lost, so a block spans the dependence many times.
+        count = self.live.sum()
+        block = xp.maximum(4 * self.groups.radius, xp.ceil(count ** (1 / 3)).astype(int))
+        return self.groups.values // xp.minimum(block, count // 2)
+
+    def untied(self) -> Any:
+        """y with its ties spread over their resolution, or a loss would learn to peak on them."""
+        y, n = self.y, len(self)
+        offsets = (jnp.arange(n) % STRATA * STRIDE % STRATA + 0.5) / STRATA - 0.5
+        offsets = jnp.zeros(n).at[self.ranking()].set(offsets, unique_indices=True)
+        widths = jnp.clip(y.ties.gap, HEAP_WIDTH * y.ties.resolution, y.ties.resolution)
+        return within(y.values + offsets[:, None] * widths, *y.bounds)
 
     def labels(self, robust: bool) -> list[Labels]:
         """What leaves a sum together with a row: its group, and if `robust` its copies."""

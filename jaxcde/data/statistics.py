@@ -55,8 +55,9 @@ def _quartiles(ordered: Any, fresh: Any) -> Any:
     return _distinct(ordered, fresh, ranks)
 
 
-def _median(values: Any, mask: Any) -> Any:
-    xp = namespace(values, mask)
+def median(values: Any, mask: Any) -> Any:
+    """The lower one, of the values that are not NaN."""
+    xp, mask = namespace(values, mask), mask & (values == values)
     middle = xp.sort(xp.where(mask, values, xp.inf))[xp.maximum(mask.sum() - 1, 0) // 2]
     return xp.where(mask.any(), middle, 0)
 
@@ -74,6 +75,15 @@ def landmarks(column: Any, live: Any, levels: Any) -> Any:
     place = levels * (fresh.sum() - 1)
     low, high = (_distinct(ordered, fresh, end(place).astype(int)) for end in (xp.floor, xp.ceil))
     return low + place % 1 * (high - low)
+
+
+def edges(column: Any, live: Any, cells: Any, most: int) -> Any:
+    """Bounds of so many equally filled cells, or all values if they are few. The last repeats."""
+    xp, (ordered, fresh) = namespace(column, live, cells), _runs(column, live)
+    steps, count = np.arange(most + 1), fresh.sum()
+    places = xp.minimum(steps, cells) * xp.maximum(live.sum() - 1, 0) // xp.maximum(cells, 1)
+    every = _distinct(ordered, fresh, xp.minimum(steps, count - 1))
+    return xp.where(count > 0, xp.where(count <= cells + 1, every, ordered[places]), 0)
 
 
 class Ties(NamedTuple):
@@ -126,7 +136,7 @@ def ties(column: Any, live: Any) -> Ties:
     ordered = xp.where(left < total, column[order], 0)
     low, _, high = _quartiles(ordered, fresh)
     before, after = xp.maximum(left - 1, 0), xp.minimum(right, total - 1)
-    gap = _median(ordered - ordered[before], fresh & (left > 0))
+    gap = median(ordered - ordered[before], fresh & (left > 0))
     sides = (left > 0) * 1 + (right < total)
     beside = xp.maximum(
         xp.where(left > 0, count[before], 1), xp.where(right < total, count[after], 1)
@@ -135,7 +145,7 @@ def ties(column: Any, live: Any) -> Ties:
     width = xp.clip(width, gap, xp.maximum(gap, high - low))
     first, last = (xp.arcsin(xp.sqrt(xp.minimum(end / total, 1))) for end in (left, right))
     angle = (last - first) / UNIFORM_SD
-    rank_gap = _median(angle, fresh & (count < total))
+    rank_gap = median(angle, fresh & (count < total))
     tied = (count > 1) & (left < total)
     resolutions = (
         xp.where(tied, resolution, 0) for resolution in (width, xp.maximum(angle, rank_gap))

@@ -8,7 +8,6 @@ import numpy as np
 from jaxcde.diagnostics.rows import shares_of
 from jaxcde.diagnostics.scores import log_score
 from jaxcde.engine.arrays import to_host
-from jaxcde.inference.bootstrap import units
 from jaxcde.model import Model, check_model
 
 
@@ -56,7 +55,7 @@ def compare(
         raise ValueError("These models have different rows or weights. Pass held-out x and y.")
     rows = np.array([score(model, x, y, per_row=True) for model in members], float)
     shares = np.asarray(shares_of(members[0], rows.shape[1], x is not None, weights), float)
-    unit = np.asarray(units(to_host(members[0].sample))) if x is None else np.arange(len(shares))
+    unit = to_host(members[0].sample).units() if x is None else np.arange(len(shares))
     rows, unit, shares = rows[:, shares > 0], unit[shares > 0], shares[shares > 0]
     if missing := np.isnan(rows).any(0).sum():
         raise ValueError(f"{missing:,} row(s) have no score. Drop the rows with missing values.")

@@ -67,7 +67,7 @@ class Warp(Pytree):
         return sum(jnp.unstack(self.weights * bends, axis=-1), 0.0)
 
     def _raw(self, values: Array) -> Array:
-        bends = _arcsinh((values[..., None] - self.places) / self.lengths)
+        bends = arcsinh((values[..., None] - self.places) / self.lengths)
         return self.line * values + self._weighed(bends)
 
     def __call__(self, values: Array) -> Array:
@@ -83,9 +83,9 @@ class Warp(Pytree):
 
 
 @jax.custom_jvp
-def _arcsinh(z: Array) -> Array:
+def arcsinh(z: Array) -> Array:
     """XLA's own keeps the digits of a tiny z, which takes far longer to compile and to run."""
     return jnp.sign(z) * jnp.log(abs(z) + jnp.sqrt(z * z + 1))
 
 
-_arcsinh.defjvps(lambda tangent, _, z: tangent * jax.lax.rsqrt(z * z + 1))
+arcsinh.defjvps(lambda tangent, _, z: tangent * jax.lax.rsqrt(z * z + 1))

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
 
 from jaxcde.engine.arrays import epsilon
@@ -35,6 +36,23 @@ def inverse(matrix: Float[Array, "*batch p p"]) -> Float[Array, "*batch p p"]:
         outer = row[..., :, None] * (row / pivot[..., None])[..., None, :]
         matrix = jnp.where(crossed, 0, matrix) - outer
     return -matrix
+
+
+def _solved(matrix: Array, vectors: Array) -> Array:
+    return cho_solve((jnp.linalg.cholesky(matrix, symmetrize_input=False), True), vectors)
+
+
+@jax.custom_jvp
+def inverse_forms(matrix: Float[Array, "p p"], vectors: Float[Array, "p k"]) -> Array:
+    """Vᵀ M⁻¹ V for a small positive definite M. Its derivative takes no further solve."""
+    return dot(vectors.T, _solved(matrix, vectors))
+
+
+@inverse_forms.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    solved = _solved(*primals)
+    half = dot(solved.T, tangents[1] - dot(tangents[0], solved) / 2)
+    return dot(primals[1].T, solved), half + half.T
 
 
 @jax.custom_jvp

@@ -12,11 +12,10 @@ from jax import Array
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.normals import Components, Normals
 from jaxcde.distributions.warp import Knots, Warp, knots_of, neutral
-from jaxcde.engine.arrays import within
 from jaxcde.engine.linear import dot
 from jaxcde.engine.programs import program
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Rows, Scalar
-from jaxcde.estimators.learned import USUAL_PULL, Learned, Space
+from jaxcde.estimators.learned import USUAL_PULL, LearnedWeights, Space
 from jaxcde.estimators.metric import features, owners
 from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Bandwidth
@@ -30,8 +29,6 @@ START = 0.15  # Of the bandwidth "y", in standard deviations.
 TYPICAL = 0.1  # The local variance at which that bandwidth is a kernel's width.
 SLOPE_RATE = 0.5  # The plane's slope, for a parameter of 1.
 OVERALL_VARIANCE = 4.0  # Of the widest normal, which is for rows that x says nothing of.
-HEAP_WIDTH = 0.4  # Of its resolution, over which a heap among finer values is spread.
-STRATA, STRIDE = 233, 144  # Fibonacci's ratio spreads a run of ties evenly.
 
 
 class KernelShape(NamedTuple):
@@ -71,13 +68,13 @@ class Common(NamedTuple):
     fit: Any  # Of the trend.
 
 
-class AdaptiveKernel(Learned):
+class AdaptiveKernel(LearnedWeights):
     y_knots: Knots
     common: Common | None = dataclasses.field(default=None, kw_only=True)  # Of a `prepared` copy.
 
     @classmethod
     def basis_for(cls, sample: Sample, given: dict[str, Any]) -> dict[str, Any]:
-        if [column.continuous for column in sample.y.columns] != [True]:
+        if not sample.y.scalar:
             raise ValueError(
                 "y must be one continuous column for this estimator. Use full_bandwidth."
             )
@@ -157,18 +154,10 @@ class AdaptiveKernel(Learned):
 
         return at
 
-    def _spread_out(self) -> Array:
-        """y with its ties spread over their resolution, or the warp would learn to peak on them."""
-        y, n = self.sample.y, len(self.sample)
-        offsets = (jnp.arange(n) % STRATA * STRIDE % STRATA + 0.5) / STRATA - 0.5
-        offsets = jnp.zeros(n).at[self.sample.ranking()].set(offsets, unique_indices=True)
-        widths = jnp.clip(y.ties.gap, HEAP_WIDTH * y.ties.resolution, y.ties.resolution)
-        return within(y.values + offsets[:, None] * widths, *y.bounds)
-
     def left_out(self, rows: Rows | None, robust: bool) -> Array:
         def scorer(model: AdaptiveKernel) -> Callable[[Row], Scalar]:
             at: Any = model.densities(robust)  # Without an x, it takes the row's.
-            y = model._spread_out() if robust else model.sample.y.values
+            y = model.sample.untied() if robust else model.sample.y.values
             return lambda row: at(None, row).log_density(y[row])
 
         return each_row(self, scorer, rows)

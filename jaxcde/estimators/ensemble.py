@@ -29,7 +29,7 @@ def ensemble(x: Data, y: Data, *, shares: Any = None, **options: Unpack[Options]
         )
     first, second = (options | {"bandwidths": each} for each in given)
     members: list[Any]
-    if [column.continuous for column in sample.y.columns] == [True]:
+    if sample.y.scalar:
         kind = TrendKernel if sample.groups is None else FullBandwidth
         members = [AdaptiveKernel.on(sample, first), kind.on(sample, second)]
     else:

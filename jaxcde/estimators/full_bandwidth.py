@@ -5,14 +5,14 @@ from typing import Unpack
 from jaxcde.distributions.knots import domain_of
 from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.shapes import Covariates, Data, Row, Scalar
-from jaxcde.estimators.learned import Learned
+from jaxcde.estimators.learned import LearnedWeights
 from jaxcde.estimators.metric import features
 from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Smoother
 from jaxcde.model import Densities
 
 
-class FullBandwidth(Learned):
+class FullBandwidth(LearnedWeights):
     @property
     def closed_forms(self) -> set[str]:
         return {"quantile", "expect"}

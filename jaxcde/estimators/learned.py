@@ -1,6 +1,6 @@
 """What the estimators with a learned metric share: their row weights and their many parameters."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -34,13 +34,10 @@ class Space(NamedTuple):
 
 
 class Learned(Smoother, DensityModel):
-    """Row weights (1 + |A(s − sᵢ)|²/ν)^(−(ν+1)/2), where s is x after a warp of each column.
+    """It has many parameters under a prior, and a `basis` that the data suggests."""
 
-    Their heavy tail widens the kernel by itself where the rows are sparse.
-    """
-
-    x_knots: Knots
     learned = True
+    incomplete: ClassVar[bool] = False  # Whether it takes missing covariates and unseen levels.
     refused = ("kernel", "y_kernel", "clip", "fallback")
 
     @classmethod
@@ -51,17 +48,40 @@ class Learned(Smoother, DensityModel):
                 'This estimator has only form="proper", and no Mosaic kernel. Leave those options '
                 "out, or pass `fit` another estimator."
             )
-        return read_sample(x, y, options)
+        return read_sample(x, y, options, incomplete=cls.incomplete)
 
     @classmethod
     def basis_for(cls, sample: Sample, given: dict[str, Any]) -> dict[str, Any]:
         """Its own fields: those in a `given` basis, and else ones that suit the sample."""
-        return {"x_knots": knots_of(sample.x, sample.live, X_KNOTS, given.get("x_knots"))}
+        raise NotImplementedError
 
     @classmethod
     def on(cls, sample: Sample, options: Any) -> Self:
         fields = cls.basis_for(sample, options.get("basis") or {})
         return assemble(cls, sample, read_settings(cls, options), options, **fields)
+
+    def prior(self) -> Scalar:
+        """In nats over the whole sample."""
+        raise NotImplementedError
+
+    def penalty(self) -> Scalar:
+        return self.prior() / self.sample.size
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space()._replace(restarts=[], batched=True)
+
+
+class LearnedWeights(Learned):
+    """Row weights (1 + |A(s − sᵢ)|²/ν)^(−(ν+1)/2), where s is x after a warp of each column.
+
+    Their heavy tail widens the kernel by itself where the rows are sparse.
+    """
+
+    x_knots: Knots
+
+    @classmethod
+    def basis_for(cls, sample: Sample, given: dict[str, Any]) -> dict[str, Any]:
+        return {"x_knots": knots_of(sample.x, sample.live, X_KNOTS, given.get("x_knots"))}
 
     @property
     def basis(self) -> dict[str, Any]:
@@ -99,9 +119,3 @@ class Learned(Smoother, DensityModel):
         pulls = np.concatenate([np.full(v.size, PULL.get(k, USUAL_PULL)) for k, v in shape.items()])
         squares = jnp.concatenate([value.ravel() for value in shape.values()]) ** 2
         return self._spread_cost(self.params["x"] - x.param(x.rule)) + (pulls * squares).sum()
-
-    def penalty(self) -> Scalar:
-        return self.prior() / self.sample.size
-
-    def search_space(self) -> SearchSpace:
-        return super().search_space()._replace(restarts=[], batched=True)

@@ -95,7 +95,9 @@ def support_for(kernel: kernels.ColumnKernel | None, support: Any = None) -> Any
     return (0.0, 1.0) if support is None else support
 
 
-def read_sample(x: Any, y: Any, options: Any, direct: Settings | None = None) -> Sample:
+def read_sample(
+    x: Any, y: Any, options: Any, direct: Settings | None = None, incomplete: bool = False
+) -> Sample:
     """Read x and y. `direct` has the kernels that will act on them with no transform between."""
     x_support = support_for(direct.kernel if direct else None)
     y_support = support_for(direct.y_kernel if direct else None, options.get("support"))
@@ -105,7 +107,7 @@ def read_sample(x: Any, y: Any, options: Any, direct: Settings | None = None) ->
     if only_y and not isinstance(levels, Mapping):  # No other column is declared a category.
         levels, y_levels = None, levels
     return read_rows(
-        Side(x, "x", kinds, levels, x_support),
+        Side(x, "x", kinds, levels, x_support, incomplete=incomplete),
         Side(y, "y", y_kind, y_levels, y_support, varied=True),
         options,
     )

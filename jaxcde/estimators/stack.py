@@ -25,7 +25,6 @@ from jaxcde.model import (
     Model,
     SearchSpace,
     brief,
-    cost,
     moved_to,
     printable,
     runnable,
@@ -138,7 +137,7 @@ def _relevance(model: Stack) -> Float[Array, " d"]:
         point = jnp.where(jnp.arange(x.shape[1]) == column - 1, x[donor], x[row])
         return at(point, row, True).log_density(y[row])
 
-    scores = map_items(score, jnp.arange((x.shape[1] + 1) * len(rows)), cost(model)).reshape(
+    scores = map_items(score, jnp.arange((x.shape[1] + 1) * len(rows)), model.cost).reshape(
         -1, len(rows)
     )
     return jnp.clip(scores[0] - scores[1:], -MISSED, MISSED).mean(1)

@@ -14,6 +14,7 @@ from jaxcde.estimators.base import Estimator, own_fields
 from jaxcde.estimators.density import kernel_density
 from jaxcde.estimators.double_kernel import double_kernel
 from jaxcde.estimators.full_bandwidth import full_bandwidth
+from jaxcde.estimators.kriging.model import local_kriging
 from jaxcde.estimators.learned import Learned
 from jaxcde.estimators.local_parametric import local_parametric
 from jaxcde.estimators.local_polynomial import local_polynomial
@@ -28,7 +29,7 @@ CONSTRUCTORS: dict[str, Any] = {
     constructor.__name__: constructor
     for constructor in (
         *(adaptive_kernel, double_kernel, full_bandwidth, kernel_density, kernel_regression),
-        *(local_parametric, local_polynomial, quantile_copula, trend_kernel),
+        *(local_kriging, local_parametric, local_polynomial, quantile_copula, trend_kernel),
     )
 }
 
@@ -52,7 +53,8 @@ def describe(model: Model) -> dict[str, Any]:
 
 
 def _table(block: Block) -> dict[str, Any]:
-    return {"rows": block.rows(), "columns": [vars(column) for column in block.columns]}
+    rows = block.rows() if block.absent is None else np.where(block.absent, np.nan, block.rows())
+    return {"rows": rows, "columns": [vars(column) for column in block.columns]}
 
 
 def _call(model: Any) -> dict[str, Any]:
@@ -98,7 +100,9 @@ def _frame(rows: np.ndarray, columns: list[dict[str, Any]]) -> Frame:
     if rows.ndim != 2 or rows.shape[1] != len(found):
         raise ValueError(f"{len(found)} column(s) have rows of shape {rows.shape}")
     values = [
-        np.fromiter(c.levels, object)[v.astype(int)] if c.levels else v
+        np.fromiter([*c.levels, None], object)[np.nan_to_num(v, nan=-1).astype(int)]
+        if c.levels
+        else v
         for c, v in zip(found, rows.T)
     ]
     return Frame(values, found, rows.shape)

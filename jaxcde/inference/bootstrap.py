@@ -14,7 +14,7 @@ from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.programs import program
 from jaxcde.engine.shapes import PerRow
 from jaxcde.engine.tiles import check_size, map_tiles, tile_size
-from jaxcde.model import DensityModel, Model, check_model, cost
+from jaxcde.model import DensityModel, Model, check_model
 
 Scheme = str | Callable[[Array, int], Array]
 SCHEMES = ("exponential", "poisson", "multinomial")
@@ -25,19 +25,6 @@ def check_scheme(scheme: Scheme) -> Scheme:
     if not callable(scheme) and scheme not in SCHEMES:
         raise ValueError(f"scheme={scheme!r} is unknown. Pass one of {SCHEMES}, or a sampler.")
     return scheme
-
-
-def units(sample: Sample) -> Array:
-    """For each row, the number of what is drawn as one: itself, its group or its block of time."""
-    xp = namespace(sample)
-    if sample.groups is None:
-        return xp.maximum(xp.cumsum(sample.live) - 1, 0)
-    if not sample.groups.radius:
-        return sample.groups.values
-    # Dependence across a block's ends is lost, so a block spans the dependence many times.
-    count = sample.live.sum()
-    block = xp.maximum(4 * sample.groups.radius, xp.ceil(count ** (1 / 3)).astype(int))
-    return sample.groups.values // xp.minimum(block, count // 2)
 
 
 def draw(key: Array, size: int, count: Array, scheme: Scheme) -> Array:
@@ -79,7 +66,7 @@ def reweighted(model: Any, multipliers: PerRow) -> Any:
 @program(2)
 def multipliers(key: Array, sample: Sample, scheme: Scheme) -> PerRow:
     """One draw's multiplier for each row."""
-    unit = units(sample)
+    unit = sample.units()
     drawn = draw(key, len(sample), unit.max() + 1, scheme)[unit]
     return jnp.where((drawn * sample.probabilities).sum() <= 0, 1, drawn)
 
@@ -119,7 +106,11 @@ def _bootstrap(key: Array, model: Model, statistic: Any, draws: int, scheme: Sch
                 reweighted(model, multipliers(jax.random.fold_in(key, k), model.sample, scheme))
             )
 
-        return map_tiles(jax.vmap(one), numbers, min(DRAWS_AT_ONCE, 4 * tile_size() // cost(model)))
+        return map_tiles(
+            jax.vmap(one),
+            numbers,
+            min(DRAWS_AT_ONCE, 4 * tile_size() // max(model.cost, len(model.sample))),
+        )
 
     out = sharded_map(part, (key, model), jnp.arange(draws))
     check_size(sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(out)))

@@ -74,8 +74,9 @@ def confidence_band(
             else model.sample.y.points(y, "y").as_rows()
         )
     options = level, of, check_count(draws, "draws"), check_scheme(scheme), bool(uniform)
+    sample = model.sample.complete()
     common, k = (
-        (key, drawn_on(model.sample, scheme), plain_params(model)),
+        (key, drawn_on(sample, scheme), plain_params(model.replace(sample=sample))),
         estimate.size // len(points),
     )
     grid = rearranged(lambda a: a.reshape(len(points), k), estimate)
@@ -99,7 +100,8 @@ def _band(
     scheme: Scheme,
     uniform: bool,
 ) -> Band:
-    z, asked = sample.x.standardise(x)[0], ~jnp.isnan(estimate)
+    z, missing, _ = sample.x.standardise(x)
+    asked = ~jnp.isnan(estimate) & ~missing[:, None]
     limits = _Limits(
         Pilot(sample, params), z, Deviations(key, sample, draws, scheme), level, uniform
     )

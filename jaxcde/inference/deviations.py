@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.data.sample import Sample
-from jaxcde.inference.bootstrap import Scheme, draw, units
+from jaxcde.inference.bootstrap import Scheme, draw
 
 POOLS = 2048
 
@@ -19,7 +19,7 @@ class Deviations:
 
     def __init__(self, key: Array, sample: Sample, draws: int, scheme: Scheme) -> None:
         dealing, drawing = jax.random.split(key)
-        n, unit = len(sample), units(sample)
+        n, unit = len(sample), sample.units()
         self.size = min(n, POOLS)
         self.hands: Array | None = None
         count = unit.max() + 1

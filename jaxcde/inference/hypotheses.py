@@ -58,7 +58,8 @@ def covariate_test(
     key: Array, model: Model, column: Any, *, draws: int = 1000, scheme: Scheme = "exponential"
 ) -> Verdict:
     """Whether a covariate matters, given the others. `column` is a name, a position or a list."""
-    sample, options = check_model(model).sample, (check_count(draws, "draws"), check_scheme(scheme))
+    sample = check_model(model).sample.complete()
+    options = check_count(draws, "draws"), check_scheme(scheme)
     tested = sample.x.positions(column, "column")
     given, sample = (
         tuple(k for k in range(sample.x.width) if k not in tested),
@@ -80,7 +81,7 @@ def group_test(
 
     `labels` names each row's group. If it is traced, list its `levels`.
     """
-    sample = check_model(model).sample
+    sample = check_model(model).sample.complete()
     block, valid = read_block(Side(labels, "labels", "unordered", levels, varied=True), sample)
     options = tuple(range(sample.x.width)), check_count(draws, "draws"), check_scheme(scheme)
     labelled = drawn_on(to_device(sample.replace(x=block, valid=sample.valid & valid)), scheme)

@@ -13,7 +13,7 @@ from jaxcde.engine.programs import over_items, padded, program
 from jaxcde.engine.shapes import Data, Responses, Values
 from jaxcde.engine.tiles import map_items
 from jaxcde.estimators.quantile_copula import QuantileCopula
-from jaxcde.model import Model, check_model, cost, runnable
+from jaxcde.model import Model, check_model, runnable
 
 
 def copula_density(
@@ -64,5 +64,5 @@ def _copula_density(
         )
 
     if v.ndim == 2:
-        return map_items(lambda point: at(point, v), u, cost(model) // 16)
-    return map_items(lambda pair: at(*pair), (u, v), cost(model))
+        return map_items(lambda point: at(point, v), u, model.cost // 16)
+    return map_items(lambda pair: at(*pair), (u, v), model.cost)

@@ -30,7 +30,7 @@ from jaxcde.engine.tiles import (
     map_tiles,
     tile_size,
 )
-from jaxcde.model import DensityModel, Lattice, Model, check_density, cost, runnable
+from jaxcde.model import DensityModel, Lattice, Model, check_density, runnable
 from jaxcde.selection.losses import read_rows
 
 SLACK = 1e-6  # An error in a standardised density that a lattice may make, however small that is.
@@ -114,7 +114,7 @@ class Exact(Distribution):
         """The arguments of the model's densities, and which of them have no answer."""
         sample = self.model.sample
         if not isinstance(items, Points):
-            return (sample.x.values[items], items), ~(sample.live[items] & sample.valid)
+            return (sample.x.with_gaps(items), items), ~(sample.live[items] & sample.valid)
         x, bad = standardised(self.model, sample.x, items)
         return (x,), bad
 
@@ -127,7 +127,7 @@ class Exact(Distribution):
         if self.pool is None:
             return at
         where, shares = self._where(self.pool[0])[0], self.pool[1]
-        return lambda *_: Pooled(lambda one: at(*one), where, shares, cost(self.model))
+        return lambda *_: Pooled(lambda one: at(*one), where, shares, self.model.cost)
 
     def each(self, question: Question, paired: Any, shared: Any) -> Any:
         (where, bad), model, n = (
@@ -154,9 +154,9 @@ class Exact(Distribution):
         budget = (
             tile_size()
             if paired and k == 1 and question.needs != "quantile"
-            else min(max(tile_size(), PRODUCT_ROWS * cost(model)), 32 * tile_size())
+            else min(max(tile_size(), PRODUCT_ROWS * model.cost), 32 * tile_size())
         )
-        each = cost(model) * (k if question.needs in ("log_pdf", "quantile") else 1)
+        each = model.cost * (k if question.needs in ("log_pdf", "quantile") else 1)
         size = min(budget // max(each, 1), tile_size() // max(SMALLEST_COST, k))
 
         def part(common: Any, rows: Any) -> Any:
@@ -215,6 +215,8 @@ def _on_lattice(
 def standardised(model: Model, block: Block, x: Points) -> tuple[Array, Array]:
     """The points, and which of them have no answer."""
     z, missing, infinite = block.standardise(x)
+    if block.absent is not None:
+        return jnp.where(jnp.isnan(x.values), jnp.nan, z), infinite | ~model.sample.valid
     return z, missing | infinite | ~model.sample.valid
 
 

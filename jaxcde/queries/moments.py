@@ -16,7 +16,7 @@ from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.programs import over_items, program
 from jaxcde.engine.shapes import Covariates, Data, Response, Scalar
 from jaxcde.engine.tiles import map_items
-from jaxcde.model import DensityModel, Model, check_model, cost, runnable
+from jaxcde.model import DensityModel, Model, check_model, runnable
 from jaxcde.queries.exact import covariates, exact, standardised, with_last
 
 
@@ -80,7 +80,7 @@ def at_each(make: Callable[[Any], Callable[[Covariates], Any]], model: Model, x:
 @program(0)
 def _at_each(make: Callable[[Any], Callable[[Covariates], Any]], model: Model, x: Points) -> Any:
     z, bad = standardised(model, smoothed_block(model), x)
-    answers = sharded_map(lambda model, z: map_items(make(model), z, cost(model)), model, z)
+    answers = sharded_map(lambda model, z: map_items(make(model), z, model.cost), model, z)
     return jax.tree.map(lambda values: blank(values, bad), answers)
 
 

@@ -110,8 +110,8 @@ class LeaveOneOut(Loss):
             return model.densities()(jnp.zeros(0)).table().roughness()
 
         def integrator(model: DensityModel) -> Callable[[Row], Scalar]:
-            at, x = model.densities(self.robust), model.sample.x.values
-            return lambda row: at(x[row], row).table().roughness()
+            at, x = model.densities(self.robust), model.sample.x
+            return lambda row: at(x.with_gaps(row), row).table().roughness()
 
         return each_row(model, integrator, rows)
 

@@ -13,16 +13,16 @@ from jaxcde.engine.dispatch import exact_rows
 from jaxcde.engine.programs import padded_size
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.shapes import Params, Scalar
-from jaxcde.model import DensityModel, Model, check_model, moved_to, padded
+from jaxcde.model import MOST_LEARNED_ROWS, DensityModel, Model, check_model, moved_to, padded
 from jaxcde.selection.losses import Function, LeaveOneOut, Loss, as_loss, loo_loss
 from jaxcde.selection.search import Report, Search, run
-from jaxcde.selection.stopping import OnAllRows, OnBatches
+from jaxcde.selection.stopping import OnAllRows, OnBatches, OnFolds
 
 M = TypeVar("M", bound=Model)
 
 BATCH, BATCH_STEPS, FULL_STEPS = 128, 120, 200
 LONG_ON_BATCHES, LONG_ON_ALL = 1024, 5120  # Rows, beyond which a search runs in legs.
-MOST_LEARNED_ROWS = 2**18
+ROWS_A_STEP, MOST_STEPS = 64, 320  # A cross-fitted model takes more steps on more rows.
 DEAR_STEPS = 2**17  # From so many rows, a step costs much and the loss has a noise of `WORTHLESS`.
 WORTHLESS = 3e-6  # In nats.
 
@@ -62,7 +62,12 @@ def select(
     if batch is None and space.batched and not isinstance(loss, Function):
         batch = BATCH
     batch = None if batch is None else check_count(batch, "batch") * loss.batchable
-    if max_steps is None:
+    crossed = bool(model.folds and batch and getattr(loss, "criterion", "") == "likelihood")
+    if max_steps is None and crossed:
+        max_steps = namespace(host).clip(
+            host.sample.live.sum() // ROWS_A_STEP, BATCH_STEPS, MOST_STEPS
+        )
+    elif max_steps is None:
         max_steps = BATCH_STEPS if batch else FULL_STEPS
     max_steps = max_steps if traced(max_steps) else check_count(max_steps, "max_steps")
 
@@ -77,18 +82,23 @@ def select(
 
     # A loss of the user's own may ask for columns by name, or count the rows.
     sample = padded(model).sample if ours and plain(model, max_steps) else model.sample
-    surrogate = space.batch_surrogate if batch and space.batched else space.surrogate
+    special = crossed if model.folds else batch and space.batched
+    surrogate: Any = (space.batch_surrogate if special else space.surrogate).replace(sample=sample)
+    surrogate = to_device(surrogate).prepared() if crossed else surrogate
     true = None if same_structure(space.surrogate, model) else model.replace(sample=sample)
     bounds = held(host, fixed, space.low), held(host, fixed, space.high), space.collapsed
     fields = dict(
         zip(("low", "high", "collapsed"), (_vector(host.params, tree) for tree in bounds))
     )
-    fields |= {"surrogate": surrogate.replace(sample=sample), "model": true, "loss": loss}
+    fields |= {"surrogate": surrogate, "model": true, "loss": loss}
     fields |= {"optimizer": optimizer, "max_steps": namespace(max_steps).asarray(max_steps, int)}
     search: Search
     if batch:
         size = min(batch, padded_size(n, model.learned) if ours else n)
-        search = OnBatches(batch=size, learned=model.learned, **fields)
+        if crossed:
+            search = OnFolds(batch=size + -size % model.folds, learned=True, **fields)
+        else:
+            search = OnBatches(batch=size, learned=model.learned, **fields)
     else:
         in_nats = isinstance(model, DensityModel) and getattr(loss, "criterion", "") == "likelihood"
         search = OnAllRows(tolerance=WORTHLESS * (in_nats and n > DEAR_STEPS), **fields)

@@ -1,6 +1,6 @@
 """The two searches: on all rows until the loss settles, and so many steps on mini-batches."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import optax
@@ -107,22 +107,23 @@ class OnBatches(Search):
             self.surrogate.sample.ranking(), jnp.zeros(2), jnp.zeros(()), jnp.zeros(2 + len(point))
         )
 
-    def objective(self, model: Model, params: Params, state: State) -> tuple[Scalar, Scalar]:
+    def rows(self, state: State, turn: Array) -> tuple[Rows, Array]:
         """Every batch spans the range of y. No key is needed, and the rows' order cannot matter."""
         learning, live, batches = (
             state.steps < self.max_steps,
-            model.sample.live.sum(),
+            self.surrogate.sample.live.sum(),
             self.batches,
         )
-        turn = jnp.where(learning, state.steps, state.steps - self.max_steps)
         # Among more batches than it will take, the first few would all lean to low y.
         many = batches > jnp.where(learning, self.max_steps, REPORTED_BATCHES)
         start = jnp.where(batches > jnp.maximum(self.max_steps, REPORTED_BATCHES), 0.5, 0)
         offset = jnp.where(many, (start + turn * GOLDEN) % 1 * batches, turn)
         places = offset.astype(int) % batches + batches * jnp.arange(self.batch)
-        return self.loss.on_batch(
-            params, model, state.progress.ranking[places % live], places < live
-        )
+        return state.progress.ranking[places % live], places < live
+
+    def objective(self, model: Model, params: Params, state: State) -> tuple[Scalar, Scalar]:
+        turn = jnp.where(state.steps < self.max_steps, state.steps, state.steps - self.max_steps)
+        return self.loss.on_batch(params, model, *self.rows(state, turn))
 
     def tamed(self, gradient: Vector) -> Vector:
         gradient = jnp.where(jnp.isfinite(gradient), gradient, 0)
@@ -156,3 +157,19 @@ class OnBatches(Search):
             return sums + weight * jnp.stack([value, 1])
 
         return jnp.divide(*lax.fori_loop(self.max_steps, state.steps, add, jnp.zeros(2)))
+
+
+class OnFolds(OnBatches):
+    """For a cross-fitted model. Rows take turns among its folds, and only blind ones measure."""
+
+    def objective(self, model: Any, params: Params, state: State) -> tuple[Scalar, Scalar]:
+        after = state.steps - self.max_steps  # At 0, the first batch is scored as it was at first.
+        turn = jnp.where(after < 0, state.steps, jnp.maximum(after - 1, 0))
+        rows, fresh = (jnp.roll(a, turn // self.batches) for a in self.rows(state, turn))
+        fresh &= (after <= 0) | model.blind(rows)
+        value, weight = self.loss.on_batch(params, model, rows, fresh)
+        return value, weight * (after != 0)
+
+    def going(self, state: State) -> Flag:
+        rounds = jnp.minimum(self.surrogate.folds * self.batches, REPORTED_BATCHES)
+        return state.steps <= self.max_steps + rounds

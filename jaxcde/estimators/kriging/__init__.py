@@ -1,0 +1,1 @@
+"""The default of `fit`: an additive trend, kriging among the nearest rows, and kernels."""

@@ -1,0 +1,162 @@
+"""From what kriging says at an x to a density: normals about it, and two kernel estimates."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from jaxcde.distributions.normals import Components
+from jaxcde.engine.linear import dot
+from jaxcde.engine.shapes import Scalar
+from jaxcde.estimators.kriging.neighbours import Kriged
+
+NODES = 24  # Of y, on which the anchors' kernels are gathered.
+SIGNALS = 12
+SIGNAL_RATE = 0.1  # A signal's effect on a setting, for a parameter of 1.
+# The starting logs of the shares: near kernels, wide kernels, and three normals.
+SHARES = np.array([-1.0, -1.5, 0.8, 0.8, -2.5])
+OFFSETS, LOG_WIDTHS = np.array([-0.2, 0.2, 0]), np.array([-0.05, -0.05, 0.8])  # Of the normals.
+TAILS, TAIL_WIDTHS = np.array([1e-3, 3e-5]), np.array([5.0, 25.0])
+NARROWEST, NARROWEST_FAR = 0.1, 0.04  # A near kernel, over the scale and over its distance.
+
+
+class Local(NamedTuple):
+    """All that one fold knows at an x, on the warped scale of y."""
+
+    kriged: Kriged
+    targets: Float[Array, " neighbours"]
+    slides: Float[Array, " neighbours"]  # The additive mean here, less that at each.
+    anchors: Float[Array, "3 anchors"]  # Squared distances: in the metric, the mean and the spread.
+    weights: Float[Array, " anchors"]
+    log_size: Scalar  # The additive model's.
+    leverage: Scalar
+    doubt: Scalar  # The variance that is owed to unknown values, and to extrapolation.
+    noise: Scalar
+
+
+class Nodes(NamedTuple):
+    """A grid in y, and each anchor's shares of its two nodes."""
+
+    places: Float[Array, " nodes"]
+    widths: Float[Array, " nodes"]
+    shares: Float[Array, "anchors nodes"]
+
+    @classmethod
+    def of(cls, ordered: Array, count: Array, anchors: Array) -> "Nodes":
+        levels = (1 - np.cos(np.pi * (np.arange(NODES) + 0.3) / (NODES - 0.4))) / 2
+        places = ordered[jnp.round(levels * (count - 1)).astype(int)]
+        places += 1e-4 * np.arange(NODES) * (1 + abs(places).max() / 100)  # All distinct.
+        gaps = jnp.diff(places)
+        rises = jnp.clip((anchors[:, None] - places[:-1]) / gaps, 0, 1)
+        shares = jnp.pad(rises, ((0, 0), (1, 0)), constant_values=1) - jnp.pad(
+            rises, ((0, 0), (0, 1))
+        )
+        sides = jnp.pad(1 / gaps, 1, "edge")
+        return cls(places, 1.2 / (sides[1:] + sides[:-1]), shares)
+
+
+class Settings(NamedTuple):
+    """Each is linear in the signals, and starts at 0."""
+
+    scale: Any
+    sharpness: Any  # Of the near kernels' weights.
+    reach: Any
+    slide: Any  # How far they follow the additive mean.
+    pull: Any  # How far their mean moves to the centre.
+    width: Any
+    growth: Any  # Of their widths with the distance.
+
+
+def no_parameters() -> dict[str, np.ndarray]:
+    outputs = len(Settings._fields) + len(SHARES) + 2 * len(OFFSETS)
+    sizes = {"settings": outputs, "signals": (SIGNALS, outputs), "blend": 2, "wide": 4}
+    return {name: np.zeros(size) for name, size in sizes.items()}
+
+
+class Mixed(NamedTuple):
+    components: Components
+    centre: Scalar
+    scale: Scalar
+
+
+def _normalised(weights: Array) -> Array:
+    return weights / weights.sum()
+
+
+def _signals(local: Local, nearness: Array, log_scale: Scalar) -> Float[Array, " signals"]:
+    """What may tell one x's shape from another's. Each is bounded, and of about unit size."""
+    kriged = local.kriged
+    centre = kriged.trend + local.noise * kriged.correction
+    weights = _normalised(kriged.weights / (nearness + 0.1) ** 2)
+    misses = jnp.stack(
+        [kriged.residuals - kriged.correction, (local.targets - centre) / local.noise]
+    )
+    spreads = jnp.log(dot(misses**2, weights) + 1e-4) / 2
+    logs = jnp.log(
+        jnp.stack([kriged.variance, kriged.roughness, 1 + local.leverage, nearness[0] + 0.01])
+    )
+    logs = logs * np.array([1 / 2, 1 / 2, 3, 1 / 3]) + np.array([0.3, 0, 0, 0.3])
+    logs = jnp.concatenate([logs, local.log_size[None], (spreads - log_scale) * np.array([1, 0.5])])
+    leans = jnp.stack([dot(misses[1], weights), kriged.correction]) * jnp.exp(
+        -jnp.stack([spreads[1], log_scale])
+    )
+    steps = jnp.append(leans, 2 * (centre - np.array([-1, 0, 1])))
+    return jnp.append(3 * jnp.tanh(logs / 3), jnp.tanh(steps))
+
+
+def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> Mixed:
+    """The components, as `Normals` takes them. With few `rows`, the kernels start wider."""
+    kriged, rule = local.kriged, jnp.minimum(rows, len(nodes.shares) + 0.0) ** -0.2
+    nearness = kriged.squares / (dot(_normalised(kriged.weights), kriged.squares) + 1e-9)
+    log_scale = jnp.log(kriged.variance) / 2 + jnp.log(kriged.roughness) / 4 + local.log_size / 2
+    linear = params["settings"] / 2 + SIGNAL_RATE * dot(
+        _signals(local, nearness, log_scale), params["signals"]
+    )
+    own, shares, offsets, widths = jnp.split(
+        linear, np.cumsum([len(Settings._fields), len(SHARES), len(OFFSETS)])
+    )
+    own = Settings(*own)
+
+    # Where x says nothing, the blend goes to 0 and leaves the density of y.
+    whole, part = 1 + params["blend"] * jnp.stack([jnp.minimum(0.5, 4 * rows**-0.5), 0.4])
+    centre = whole * (kriged.trend + part * local.noise * kriged.correction)
+    known = (local.noise * jnp.exp(log_scale + 0.6 * own.scale)) ** 2 * (1 + local.leverage)
+    scale = jnp.sqrt(known + local.doubt)
+    # Kernels cannot extrapolate, so they give way where there is doubt.
+    trust = (known / scale**2) ** (4 * (np.arange(len(SHARES)) < 2))
+    shares = _normalised(jax.nn.softmax(SHARES + 1.5 * shares) * trust) * (1 - TAILS.sum())
+
+    exponents = jnp.log(nearness + jnp.exp(own.reach - 3)) * -1.5 * jnp.exp(own.sharpness / 2)
+    near = _normalised(
+        kriged.weights * jnp.exp(exponents - jax.lax.stop_gradient(exponents.max())) + 1e-30
+    )
+    places = local.targets + jax.nn.sigmoid(2 * own.slide) * local.slides
+    misses = (places - centre) / scale
+    places -= (
+        jax.nn.sigmoid(2 * own.pull - 1)
+        * scale
+        * dot(near, misses * (1 + (misses / 8) ** 2) ** -0.5)
+    )
+    growth = 0.15 * (1 + own.growth) * jnp.log(nearness + 1e-4)
+    near_variances = (scale * (NARROWEST + 1.5 * rule * jnp.exp(own.width + growth))) ** 2
+    near_variances += (NARROWEST_FAR * (places - centre)) ** 2
+
+    rates = jnp.exp(0.75 * params["wide"][:3] + np.array([1, 1, 0]))
+    wide = local.weights / (1 + sum(rates[:, None] * local.anchors)) ** 4
+    wide = _normalised(dot(wide, nodes.shares) + 1e-30)
+    wide_variances = (
+        nodes.widths**2 + (0.8 * rule * local.noise * jnp.exp(params["wide"][3] / 2)) ** 2
+    )
+
+    normal_widths = scale * jnp.append(jnp.exp(LOG_WIDTHS + widths / 2), TAIL_WIDTHS)
+    components = Components(
+        jnp.concatenate([shares[0] * near, shares[1] * wide, shares[2:], TAILS]),
+        jnp.concatenate(
+            [places, nodes.places, centre + scale * jnp.pad(OFFSETS + 0.3 * offsets, (0, 2))]
+        ),
+        jnp.concatenate([near_variances, wide_variances, normal_widths**2]),
+    )
+    return Mixed(components, centre, scale)
