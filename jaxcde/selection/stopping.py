@@ -18,6 +18,8 @@ RATE, WARM_UP = 0.12, 6
 GOLDEN = (5**0.5 - 1) / 2
 REPORTED_BATCHES = 16  # The report's loss is exact if these hold every row, and else an estimate.
 ENOUGH_STEPS = 30  # On mini-batches. Fewer must show a flat gradient to count as converged.
+MEMORY, SHORT_MEMORY = 0.9, 0.7  # Adam's first decay rate.
+USUAL_NORM = 4.0  # Of a cross-fitted gradient. To clip them all would bias their mean.
 BATCH_NOISE = 0.1  # By how much one batch may lose while the whole sample gains.
 
 
@@ -75,6 +77,14 @@ class OnAllRows(Search):
         return self.loss(params, self.model)
 
 
+def _adam(steps: Array, memory: float) -> optax.GradientTransformation:
+    def rate(step: Array) -> Scalar:
+        # Adam's first steps follow the gradient's sign, even where that is a rounding error.
+        return RATE * jnp.minimum(((step + 1) / WARM_UP) ** 2, jnp.minimum(1, 2 - 2 * step / steps))
+
+    return optax.adam(rate, b1=memory, b2=0.99, eps=1e-5)
+
+
 class Totals(NamedTuple):
     ranking: Rows
     first: Array  # The first batch's loss and largest derivative, at the start.
@@ -95,12 +105,7 @@ class OnBatches(Search):
         return -(-self.surrogate.sample.live.sum() // self.batch)
 
     def default_optimizer(self) -> optax.GradientTransformation:
-        def rate(step: Array) -> Scalar:
-            # Adam's first steps follow the gradient's sign, even where that is a rounding error.
-            fading = jnp.minimum(1, 2 - 2 * step / self.max_steps)
-            return RATE * jnp.minimum(((step + 1) / WARM_UP) ** 2, fading)
-
-        return optax.adam(rate, b2=0.99, eps=1e-5)
+        return _adam(self.max_steps, MEMORY)
 
     def no_progress(self, point: Vector) -> Totals:
         return Totals(
@@ -173,3 +178,9 @@ class OnFolds(OnBatches):
     def going(self, state: State) -> Flag:
         rounds = jnp.minimum(self.surrogate.folds * self.batches, REPORTED_BATCHES)
         return state.steps <= self.max_steps + rounds
+
+    def default_optimizer(self) -> optax.GradientTransformation:
+        return _adam(self.max_steps, SHORT_MEMORY)
+
+    def tamed(self, gradient: Vector) -> Vector:
+        return super().tamed(gradient / USUAL_NORM)

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from jaxcde.distributions.normals import Components
 from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import Scalar
-from jaxcde.estimators.kriging.neighbours import Kriged
+from jaxcde.estimators.kriging.neighbours import NEIGHBOURS, Kriged
 
 NODES = 24  # Of y, on which the anchors' kernels are gathered.
 SIGNALS = 12
@@ -19,8 +19,9 @@ SIGNAL_RATE = 0.1  # A signal's effect on a setting, for a parameter of 1.
 # The starting logs of the shares: near kernels, wide kernels, and three normals.
 SHARES = np.array([-1.0, -1.5, 0.8, 0.8, -2.5])
 OFFSETS, LOG_WIDTHS = np.array([-0.2, 0.2, 0]), np.array([-0.05, -0.05, 0.8])  # Of the normals.
-TAILS, TAIL_WIDTHS = np.array([1e-3, 3e-5]), np.array([5.0, 25.0])
-NARROWEST, NARROWEST_FAR = 0.1, 0.04  # A near kernel, over the scale and over its distance.
+TAILS, TAIL_WIDTHS = np.array([1e-3, 2e-5]), np.array([4.0, 16.0])
+NARROWEST = 0.05  # Of a near kernel, over the scale.
+RESOLUTION = 0.03  # The least width of any kernel, over its distance from the centre.
 
 
 class Local(NamedTuple):
@@ -142,7 +143,6 @@ def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> M
     )
     growth = 0.15 * (1 + own.growth) * jnp.log(nearness + 1e-4)
     near_variances = (scale * (NARROWEST + 1.5 * rule * jnp.exp(own.width + growth))) ** 2
-    near_variances += (NARROWEST_FAR * (places - centre)) ** 2
 
     rates = jnp.exp(0.75 * params["wide"][:3] + np.array([1, 1, 0]))
     wide = local.weights / (1 + sum(rates[:, None] * local.anchors)) ** 4
@@ -159,4 +159,18 @@ def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> M
         ),
         jnp.concatenate([near_variances, wide_variances, normal_widths**2]),
     )
+    # So one table of the usual size resolves them all.
+    spans = (components.means - components.means[-1]) ** 2 + 4 * normal_widths[2] ** 2
+    components = components._replace(variances=components.variances + RESOLUTION**2 * spans)
     return Mixed(components, centre, scale)
+
+
+def average(folds: Components) -> Components:
+    """Each fold keeps its near kernels. The other components match, so they merge."""
+    near = folds._replace(weights=folds.weights / len(folds.weights))
+    return Components(
+        *(
+            jnp.append(own[:, :NEIGHBOURS], part[:, NEIGHBOURS:].mean(0))
+            for own, part in zip(near, folds)
+        )
+    )

@@ -12,22 +12,20 @@ from jaxtyping import Float
 
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.normals import Components, Normals
-from jaxcde.distributions.warp import Warp
 from jaxcde.engine.arrays import namespace, plain, to_device, to_host
 from jaxcde.engine.dispatch import exact_rows
 from jaxcde.engine.linear import dot
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import static
-from jaxcde.engine.shapes import Covariates, Data, Row, Rows, Scalar
+from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Rows, Scalar
 from jaxcde.estimators.kriging import mixture
 from jaxcde.estimators.kriging.additive import Additive, fit_additive, grams, precisions
-from jaxcde.estimators.kriging.mixture import Local, mix
+from jaxcde.estimators.kriging.mixture import Local, average, mix
 from jaxcde.estimators.kriging.neighbours import (
     ANCHORS,
     FAR,
     Covariance,
     Metric,
-    Points,
     krige,
     nearest,
 )
@@ -89,14 +87,13 @@ class Start(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """One fold's parameters and rows, or their average over the folds."""
+    """One fold's parameters and rows."""
 
     additive: Additive
     metric: Metric
     covariance: Covariance
     features: Float[Array, "n features"]
-    points: Points  # No gradient flows through these.
-    anchors: Points
+    norms: PerRow
 
 
 class LocalKriging(Learned):
@@ -114,8 +111,8 @@ class LocalKriging(Learned):
         if not sample.y.scalar:
             raise ValueError("y must be one continuous column for this estimator. Use ensemble.")
         if "terms" in given:
-            (warp, *scale), *rest = given["start"]
-            start = Start(ResponseScale(Warp(*warp), *scale), *rest)
+            scale, *rest = given["start"]
+            start = Start(ResponseScale(*scale), *rest)
             return {"terms": Terms(*given["terms"]), "start": start}
         terms, most = terms_of(sample), min(exact_rows(), MOST_LEARNED_ROWS)
         sample = sample.thinned(most) if len(sample) > most else sample
@@ -124,8 +121,8 @@ class LocalKriging(Learned):
 
     @property
     def basis(self) -> dict[str, Any]:
-        (warp, *scale), *rest = to_host(self.start)
-        start = ((tuple(jax.tree.leaves(warp)), *scale), *rest)
+        scale, *rest = to_host(self.start)
+        start = (tuple(jax.tree.leaves(scale)), *rest)
         return super().basis | {"terms": tuple(to_host(self.terms)), "start": start}
 
     @property
@@ -181,23 +178,19 @@ class LocalKriging(Learned):
     def _additive(self) -> Additive:
         if self.additive is not None:
             return self.additive
-        targets = self.start.scale.tame(self.sample.y.values[:, 0])
+        targets = self.start.scale.tame(self.sample.y.values)[:, 0]
         return fit_additive(
             self.terms, self.sample, fold_weights(self.sample), targets, self.start.precision
         )
 
     def _arranged(self, additive: Additive) -> Arranged:
-        if self.arranged is not None and len(self.arranged.features) == len(additive.noise):
-            return self.arranged
-        return arrange(self.sample, self.terms, self.start.scale, additive)
+        return self.arranged or arrange(self.sample, self.terms, self.start.scale, additive)
 
     def prepared(self) -> Self:
-        bare = self.replace(params=None, crossed=False)
-        bare = bare.replace(additive=_additive(bare))
-        return self.replace(additive=bare.additive, arranged=_arranged(bare, self.crossed))
+        additive, arranged = _prepare(self.replace(params=None, crossed=False))
+        return self.replace(additive=additive, arranged=arranged)
 
     def _folds(self, additive: Additive, rows: Arranged) -> Fold:
-        """Of all folds, or if there is one `additive` model, of their average."""
         shape, (owners, views) = self.params["shape"], layout(self.sample.x.columns)
         params = self.log_lengths(), shape["views"], shape["mixing"], shape["covariance"]
         present = np.zeros(shape["views"].shape[1:], bool)
@@ -215,25 +208,19 @@ class LocalKriging(Learned):
             ]
             rates = jnp.exp(jnp.minimum(logs, STEEPEST)) / jnp.concatenate(units)
             metric = Metric(rates, MIXING_RATE * mixing)
-            points, anchors = (
-                Points.of(lax.stop_gradient(metric)(lax.stop_gradient(features))),
-                Points.of(metric(features[:ANCHORS])),
-            )
-            return Fold(additive, metric, Covariance(*covariance), features, points, anchors)
+            return Fold(additive, metric, Covariance(*covariance), features, metric.norms(features))
 
-        return jax.vmap(one)(
-            params if len(additive.noise) > 1 else _average(params), additive, rows.features
-        )
+        return jax.vmap(one)(params, additive, rows.features)
 
     def _local(self, fold: Fold, rows: Arranged, expansion: Expansion, weights: Array) -> Local:
         additive, here = (
             fold.additive,
             features_of(self.terms, expansion, fold.additive.coefficients),
         )
-        point = fold.metric(here)
-        chosen = nearest(
-            jnp.where(weights > 0, fold.points.closeness(lax.stop_gradient(point)), -FAR)
-        )
+        squares = fold.metric.squares(here, fold.features, fold.norms)
+        # The anchors' part of a gradient would double its cost, and tunes the metric no better.
+        squares = lax.stop_gradient(squares) if self.crossed else squares
+        chosen = nearest(jnp.where(weights > 0, -lax.stop_gradient(squares), -FAR))
         features, targets = fold.features[chosen], rows.targets[chosen]
         kriged = krige(
             fold.covariance,
@@ -243,8 +230,9 @@ class LocalKriging(Learned):
             features[:, -2:],
             here[-2:],
             additive.noise,
+            self.crossed,
         )
-        squares = jnp.maximum(dot(point, point) - fold.anchors.closeness(point), 0)
+        squares = jnp.maximum(squares[:ANCHORS], 0)
         shares = weights[:ANCHORS] / (weights[:ANCHORS].sum() + 1e-12)
         apart = (fold.features[:ANCHORS, -2:].T - here[-2:, None]) ** 2
         return Local(
@@ -261,28 +249,23 @@ class LocalKriging(Learned):
 
     def _normals(self, components: Components) -> Normals:
         """No kernel is narrower than y's resolution at its median."""
-        y, warp = self.for_y(self.settings.kernel, None), self.start.scale.warp
-        floor = (y.finest * y.block.ties.gap[0] * self.start.scale.slope) ** 2 + 1e-10
+        y, warp = self.for_y(self.settings.kernel, None), self.start.scale
+        floor = (y.finest * y.block.ties.gap[0] * warp.usual_slope) ** 2 + 1e-10
         bounds = y.kernels[0] if isinstance(y.kernels[0], Reflected) else None
         return Normals(components._replace(variances=components.variances + floor), warp, bounds)
 
     def densities(self, robust: bool = False) -> Densities:
         sample, additive = self.sample, self._additive()
-        # The compiler drops whichever of the two goes unused.
-        average, apart = (
-            (self._folds(a, rows := self._arranged(a)), rows)
-            for a in (_average(additive), additive)
-        )
-        own = folds_of(sample)
+        rows, own = self._arranged(additive), folds_of(sample)
+        folds, params = self._folds(additive, rows), self.params["shape"]["mixture"]
 
         def at(x: Covariates, row: Row | None = None, tied: bool = False) -> Normals:
-            folds, rows = average if row is None else apart
             where = rows, expand(self.terms, sample.x.columns, x), rows.without(sample, row, robust)
-            locals_ = jax.vmap(lambda fold: self._local(fold, *where))(folds)
-            local = jax.tree.map(lambda leaf: leaf[0 if row is None else own[row]], locals_)
-            return self._normals(
-                mix(self.params["shape"]["mixture"], local, rows.nodes, sample.size).components
-            )
+            local = jax.vmap(lambda fold: self._local(fold, *where))(folds)
+            each = jax.vmap(mix, (None, 0, None, None))(params, local, rows.nodes, sample.size)
+            if row is None:
+                return self._normals(average(each.components))
+            return self._normals(jax.tree.map(lambda leaf: leaf[own[row]], each.components))
 
         return at
 
@@ -314,7 +297,7 @@ class LocalKriging(Learned):
             components, centre, scale = mix(params, local, arranged.nodes, sample.size)
             value = self._normals(components).log_density(y[row])
             # Without this, a few near copies would draw the metric away from the mean.
-            z = (self.start.scale(y[row, 0]) - centre) / (STUDENT_SCALE * scale)
+            z = (self.start.scale(y[row])[0] - centre) / (STUDENT_SCALE * scale)
             student = -jnp.log(scale) - (STUDENT_FREEDOM + 1) / 2 * jnp.log1p(
                 z * z / STUDENT_FREEDOM
             )
@@ -350,10 +333,6 @@ class LocalKriging(Learned):
         )
 
 
-def _average(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf.mean(0, keepdims=True), tree)
-
-
 def _scale_gradient(tree: Any, factor: Scalar) -> Any:
     return jax.tree.map(lambda a: lax.stop_gradient(a) + factor * (a - lax.stop_gradient(a)), tree)
 
@@ -365,17 +344,15 @@ def _start(sample: Sample, terms: Terms) -> Start:
         fold_weights(sample),
     )
     scale = choose_scale(sample, terms, basis, sample.probabilities * sample.size)
-    targets = scale.tame(sample.y.values[:, 0])
+    targets = scale.tame(sample.y.values)[:, 0]
     each = jax.vmap(precisions, (None, None, 0, 0, None))
     return Start(scale, *each(terms, basis, grams(basis, weights), weights, targets))
 
 
-_additive = program()(LocalKriging._additive)
-
-
-@program(1)
-def _arranged(model: LocalKriging, apart: bool) -> Arranged:
-    return model._arranged(model.additive if apart else _average(model.additive))  # type: ignore[arg-type]
+@program()
+def _prepare(model: LocalKriging) -> tuple[Additive, Arranged]:
+    additive = model._additive()
+    return additive, model._arranged(additive)
 
 
 def local_kriging(x: Data, y: Data, **options: Unpack[Options]) -> LocalKriging:

@@ -12,7 +12,7 @@ from jaxcde.engine.linear import dot, inverse_forms
 from jaxcde.engine.shapes import PerRow, Scalar
 
 NEIGHBOURS = 32
-FADING = 6  # The last of them, whose weights fall to 0. So no answer jumps as x moves.
+FADING = 4  # The last of them, whose weights fall to 0. So no answer jumps as x moves.
 ANCHORS = 1024  # Rows that stand for all, where a wide kernel is wanted.
 BLOCK, BLOCKS_FROM = 32, 8192  # Among so many rows, the nearest blocks are found first.
 ROUNDING = 1e-5  # Of a distance from x, added to that between two rows: it covers the rounding.
@@ -32,23 +32,19 @@ class Metric(NamedTuple):
         first = scaled[..., :count]
         return jnp.concatenate([first + dot(first, self.mixing), scaled[..., count:]], -1)
 
+    def norms(self, rows: Float[Array, "n features"]) -> PerRow:
+        """Their squared lengths, with no copy of them made."""
+        count = len(self.mixing)
+        plain = ((rows[:, count:] * self.rates[count:]) ** 2).sum(1)
+        first = self._replace(rates=self.rates[:count])(rows[:, :count])
+        return plain + (first * first).sum(1)
 
-class Points(NamedTuple):
-    """Rows in the metric, ready for their distances to be one matrix product."""
-
-    values: Float[Array, "n features"]
-    norms: PerRow
-
-    @classmethod
-    def of(cls, values: Array) -> "Points":
-        return cls(values, (values * values).sum(1))
-
-    def closeness(self, point: Array) -> PerRow:
-        """|point|² less the squared distance."""
-        return (
-            2 * lax.dot_general(point, self.values, (((0,), (1,)), ((), ())), "highest")
-            - self.norms
-        )
+    def squares(self, features: Array, rows: Array, norms: PerRow) -> PerRow:
+        """The squared distance from one point to every row, by a matrix product."""
+        point = self(features)
+        pulled = self._replace(rates=1.0, mixing=self.mixing.T)(point) * self.rates
+        products = lax.dot_general(pulled, rows, (((0,), (1,)), ((), ())), "highest")
+        return dot(point, point) + norms - 2 * products
 
 
 def nearest(closeness: PerRow) -> Array:
@@ -95,12 +91,16 @@ def krige(
     additive: Float[Array, "neighbours 2"],
     here: Float[Array, " 2"],
     noise: Scalar,
+    tuning: bool,
 ) -> Kriged:
     """From the `steps` to the neighbours, nearest first. One with no weight is not there."""
     squares, there = (steps * steps).sum(1), weights > 0
     edge, inner = jnp.where(there, squares, FAR)[np.array([-1, -1 - FADING])]
     slack = ROUNDING * edge + 1e-12  # Rows that are all as near as each other do not fade.
     fade = jnp.clip((edge - squares + slack) / (jnp.maximum(edge - inner, 0) + slack), 0, 1) * there
+
+    # The last neighbours lie so close together that this gradient would drown the rest in noise.
+    fade = lax.stop_gradient(fade) if tuning else fade
 
     share = 1 + 0.3 * covariance.trend
     residuals = (targets - share * additive[:, 0]) / noise

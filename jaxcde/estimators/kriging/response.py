@@ -1,7 +1,7 @@
 """The scale of y on which an additive model with even noise fits it best."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.warp import Warp, arcsinh
+from jaxcde.engine.arrays import within
 from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import PerRow
 from jaxcde.estimators.kriging.additive import posterior_root
@@ -26,16 +27,22 @@ RIDGE = 3.0
 REACH = 3.0  # Standard deviations beyond the other rows, at which an outlier stops pulling.
 
 
-class ResponseScale(NamedTuple):
-    warp: Warp  # The rows then have a mean of 0 and a variance of 1.
-    limits: Any
-    slope: Any  # At the median.
+class ResponseScale(Warp):
+    """The rows have a mean of 0 and a variance of 1 on it. Beyond them it goes on straight."""
 
-    def __call__(self, y: Array) -> Array:
-        return self.warp(y[..., None])[..., 0]
+    ends: Any = None  # The least y and the greatest.
+    limits: Any = None  # Warped. Beyond these, an outlier pulls no further.
+    usual_slope: Any = None
 
-    def tame(self, y: Array) -> Array:
-        return jnp.clip(self(y), *self.limits)
+    def __call__(self, values: Array) -> Array:
+        inside = within(values, *self.ends)
+        return super().__call__(inside) + (values - inside) * self.slope(inside)
+
+    def slope(self, values: Array) -> Array:
+        return super().slope(within(values, *self.ends))
+
+    def tame(self, values: Array) -> Array:
+        return jnp.clip(self(values), *self.limits)
 
 
 def choose_scale(sample: Sample, terms: Terms, basis: Array, weights: PerRow) -> ResponseScale:
@@ -78,6 +85,14 @@ def choose_scale(sample: Sample, terms: Terms, basis: Array, weights: PerRow) ->
     likelihood = jnp.log(dot(slopes, candidates.T)).mean(0) - jnp.log(noise) / 2
     shares = dot(jax.nn.softmax(total * likelihood + PRIOR), candidates)
     unit = jnp.sqrt(dot(dot(shares, products), shares))
-    warp = Warp(shares[:1], shares[None, 1:], places[None], lengths[None], dot(shares, means), unit)
-    limits = warp(jnp.stack([least, most])[:, None])[:, 0] + np.array([-REACH, REACH])
-    return ResponseScale(warp, limits, warp.slope(middle[None])[0])
+    scale = ResponseScale(
+        shares[:1],
+        shares[None, 1:],
+        places[None],
+        lengths[None],
+        dot(shares, means),
+        unit,
+        ordered[jnp.stack([0, count - 1])],
+    )
+    limits = scale(jnp.stack([least, most])[:, None])[:, 0] + np.array([-REACH, REACH])
+    return scale.replace(limits=limits, usual_slope=scale.slope(middle[None])[0])

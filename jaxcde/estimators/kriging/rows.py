@@ -89,7 +89,7 @@ def arrange(sample: Sample, terms: Terms, scale: ResponseScale, additive: Additi
         expansion = expand(terms, sample.x.columns, sample.x.with_gaps(rows))
         return jax.vmap(features_of, (None, None, 0), 1)(terms, expansion, additive.coefficients)
 
-    targets = scale(sample.y.values[:, 0])
+    targets = scale(sample.y.values)[:, 0]
     return Arranged(
         map_tiles(features, source, TILE // len(terms.kind)).swapaxes(0, 1),
         targets[source],

@@ -26,7 +26,8 @@ RAMPS_A_COLUMN = 2, 24
 RAMPS_A_ROOT = 0.7  # For each root of the number of rows.
 RAMP_LENGTH = 0.6  # Of its cell.
 LEVELS = 1024  # With more in all, the rarer ones have no term.
-INNER = np.array([0.002, 0.998])  # Quantiles, beyond which a line bends to a logarithm.
+MARKS = np.array([0, 0.005, 0.995, 1])  # Beyond the inner quantiles, a line bends to a logarithm.
+BEND = 3.0  # A line has bent within so many standard deviations, to the power −1.
 CODE_SIZE = 6  # The features of a category. Up to 7 levels are all equally far apart.
 MISSING_RANK = -2.5  # In standard deviations: below all values.
 
@@ -38,11 +39,11 @@ class Terms(NamedTuple):
     column: Any
     place: Any  # A ramp's middle, a wave's phase or a level.
     rate: Any  # Of a ramp or a wave.
-    inner: Any  # (2, d)
+    marks: Any  # (4, d)
 
     @property
     def width(self) -> int:
-        return self.inner.shape[1]
+        return self.marks.shape[1]
 
     def owners(self, *kinds: int) -> Float[Array, "terms d"]:
         """1 where a term is of one of these kinds, and belongs to the column."""
@@ -82,11 +83,11 @@ def terms_of(sample: Sample) -> Terms:
     def survey(both: Any, live: Any) -> tuple[Any, Any]:
         known = live & ~xp.isnan(both)
         column = xp.where(known, both, 0)
-        inner = statistics.landmarks(column, known | ~known.any(), INNER)
-        return statistics.edges(column, known, cells, most), xp.clip(inner, -REMOTE, REMOTE)
+        marks = statistics.landmarks(column, known | ~known.any(), MARKS)
+        return statistics.edges(column, known, cells, most), xp.clip(marks, -REMOTE, REMOTE)
 
     numbers = xp.where(xp.isnan(x), np.nan, _numbers(block.columns, x))
-    edges, inner = statistics.map_columns(survey, numbers, sample.live)
+    edges, marks = statistics.map_columns(survey, numbers, sample.live)
     steps, gaps = xp.diff(edges, axis=0)[:, lined], (xp.isnan(x) & sample.live[:, None]).any(0)
     parts: list[tuple[Any, ...]] = [
         (CONSTANT, 0, 0.0, 0.0),
@@ -113,7 +114,7 @@ def terms_of(sample: Sample) -> Terms:
     fields = [xp.concatenate(field) for field in zip(*flat)]
     fields = fields if traced(fields) else [field[fields[0] != NONE] for field in fields]
     extra = padded_size(len(fields[0]), coarse=True) - len(fields[0])
-    return Terms(*(xp.pad(field, (0, extra)) for field in fields), inner)  # type: ignore[call-arg]
+    return Terms(*(xp.pad(field, (0, extra)) for field in fields), marks)  # type: ignore[call-arg]
 
 
 class Expansion(NamedTuple):
@@ -126,12 +127,12 @@ class Expansion(NamedTuple):
 
 def expand(terms: Terms, columns: Sequence[Column], x: Float[Array, "*m d"]) -> Expansion:
     lined, numbers, missing = _on_a_line(columns), _numbers(columns, x), jnp.isnan(x)
-    inside = jnp.clip(numbers, *terms.inner)
-    beyond = arcsinh(numbers - inside)
+    inside = jnp.clip(numbers, *terms.marks[1:3])
+    line = inside + arcsinh(BEND * (numbers - inside)) / BEND
     own, raw = numbers[..., terms.column], x[..., terms.column]
     values = {
         CONSTANT: 1.0,
-        LINE: (inside + beyond)[..., terms.column],
+        LINE: line[..., terms.column],
         RAMP: jnp.tanh((own - terms.place) * terms.rate) / 2,
         LEVEL: 1.0 * (raw == terms.place),
         MISSING: 1.0 * jnp.isnan(raw),
@@ -146,7 +147,7 @@ def expand(terms: Terms, columns: Sequence[Column], x: Float[Array, "*m d"]) -> 
 
     ramps = terms.owners(RAMP)[:, lined]
     ranks = dot(basis, ramps) * 12**0.5 / (ramps.sum(0) + 1)
-    features = [(inside + beyond)[..., lined], jnp.where(missing[..., lined], MISSING_RANK, ranks)]
+    features = [line[..., lined], jnp.where(missing[..., lined], MISSING_RANK, ranks)]
     for wave in (jnp.cos, jnp.sin) if len(turns) else ():
         features.append(
             2**0.5 * wave(numbers * (2 * np.pi / TURN))[..., turns] * ~missing[..., turns]
@@ -159,6 +160,7 @@ def expand(terms: Terms, columns: Sequence[Column], x: Float[Array, "*m d"]) -> 
     unknown = (missing | np.array([c.kind == "unordered" for c in columns])) * (
         1 - dot(basis, terms.owners(LEVEL, MISSING))
     )
+    beyond = arcsinh(numbers - jnp.clip(numbers, *terms.marks[::3]))
     doubt = unknown + np.array([column.continuous for column in columns]) * beyond**2 / 2
     return Expansion(basis, jnp.concatenate(features, -1), doubt)
 
