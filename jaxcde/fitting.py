@@ -9,8 +9,8 @@ from typing import Any
 from jaxcde.engine.arrays import to_device, to_host, traced
 from jaxcde.engine.dispatch import on_hopper
 from jaxcde.engine.shapes import Data, Scalar
+from jaxcde.estimators.default import default
 from jaxcde.estimators.density import kernel_density
-from jaxcde.estimators.ensemble import ensemble
 from jaxcde.model import DensityModel, Model, check_model
 from jaxcde.selection.losses import LeaveOneOut, Loss, as_loss, loo_loss
 from jaxcde.selection.select import DEAR_STEPS, FULL_STEPS, held, select
@@ -34,9 +34,11 @@ def fit(
 ) -> Any:
     """A model of y given x, tuned by leave-one-out likelihood. Without y, the density of x.
 
-    `estimator` is a constructor, `ensemble` by default, and takes the `options`. Given
-    `bandwidths` are where the search starts, unless `fixed` names them. The other keywords are
-    those of `select`. It warns if the search fails, and it cannot be traced.
+    `estimator` is a constructor, and takes the `options`. The default is `local_kriging` for one
+    continuous response, `ensemble` for any other, and without y a `kernel_density` whose widths
+    follow the neighbours. Given `bandwidths` are where the search starts, unless `fixed` names
+    them. The other keywords are those of `select`. It warns if the search fails, and it cannot be
+    traced.
 
     >>> import jaxcde as cde
     >>> model = cde.fit([1, 2, 3, 4, 5, 6], [1, 3, 2, 5, 4, 6], cde.double_kernel)
@@ -47,7 +49,7 @@ def fit(
         raise ValueError("estimator must be a constructor, such as jaxcde.double_kernel.")
     if options.get("engine") == "mosaic" and not on_hopper():
         raise ValueError('engine="mosaic" needs a Hopper GPU or newer. Pass engine="auto".')
-    estimator = estimator or (kernel_density if y is None else ensemble)
+    estimator = estimator or default
     takes_y = (
         sum(
             p.kind is p.POSITIONAL_OR_KEYWORD

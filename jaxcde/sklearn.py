@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import jaxcde as cde
 from jaxcde.engine.arrays import epsilon
+from jaxcde.estimators.default import default
 
 __all__ = ["ConditionalDensity"]
 
@@ -60,7 +61,7 @@ class ConditionalDensity(DensityMixin, BaseEstimator):
             options |= {"fixed": self.fixed, "max_steps": self.max_steps}
             self.model_ = cde.fit(X, y, self.estimator, **options)
         else:
-            self.model_ = (self.estimator or cde.ensemble)(X, y, **options)
+            self.model_ = (self.estimator or default)(X, y, **options)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -94,7 +95,8 @@ class ConditionalDensity(DensityMixin, BaseEstimator):
     def _reading(self, X: Any) -> dict[str, Any]:
         if nw.dependencies.is_into_dataframe(X):
             return {"skip_check_array": True}
-        return {"dtype": "numeric" if self.kinds is None else None}
+        finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
+        return {"dtype": "numeric" if self.kinds is None else None, "ensure_all_finite": finite}
 
     def _query(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -103,4 +105,5 @@ class ConditionalDensity(DensityMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = self.estimator in (None, cde.local_kriging)
         return tags

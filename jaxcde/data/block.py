@@ -150,6 +150,13 @@ class Block(Pytree):
             return values
         return namespace(values).where(self.absent[rows], np.nan, values)
 
+    def closed(self) -> Self:
+        """As an estimator holds it that takes no missing value, and no unseen level."""
+        if self.absent is None or (not traced(self.absent) and np.any(np.asarray(self.absent))):
+            return self
+        columns = tuple(Column(c.name, c.kind, c.levels) for c in self.columns)
+        return self.replace(absent=None, columns=columns)
+
     def unlabelled(self) -> Self:
         """Without the names and the levels' labels, which no program needs."""
         columns = tuple(Column(None, c.kind, range(len(c.levels))) for c in self.columns)

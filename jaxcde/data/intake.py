@@ -83,7 +83,7 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
 
 def read_block(side: Side, sample: Sample) -> tuple[Block, Any]:
     """One more column for a sample's rows, and whether it is valid."""
-    _one_per_row(side.data, side.argument, len(sample))
+    one_per_row(side.data, side.argument, len(sample))
     checks, live = [np.True_], sample.live if traced(sample.live) else np.asarray(sample.live)
     block = _block(side, read(side.data, side.argument), 1.0 * live, checks)
     return block, namespace(checks).stack(checks).all()
@@ -121,7 +121,7 @@ def check_alignment(inputs: dict[str, Any]) -> None:
             )
 
 
-def _one_per_row(data: Any, argument: str, n: int) -> Any:
+def one_per_row(data: Any, argument: str, n: int) -> Any:
     frame = read(data, argument)
     if len(frame.values) != 1 or frame.length != n:
         raise ValueError(f"{argument} has shape {frame.shape}. Pass one for each row: ({n},).")
@@ -129,7 +129,7 @@ def _one_per_row(data: Any, argument: str, n: int) -> Any:
 
 
 def read_weights(data: Any, n: int, checks: list[Any], fewest: int = 2) -> Any:
-    weights = as_numbers(_one_per_row(data, "weights", n), "weights")
+    weights = as_numbers(one_per_row(data, "weights", n), "weights")
     xp = namespace(weights)
     good = xp.isfinite(weights) & (weights >= 0)
     message = "weights holds {count} negative, missing or infinite value(s). Pass 0 to drop a row."
@@ -150,7 +150,7 @@ def _groups(groups: Any, lags: Any, live: Any, checks: list[Any]) -> Labels | No
         return Labels(namespace(live).maximum(live.cumsum() - 1, 0), int(lags))
     if groups is None:
         return None
-    values = _one_per_row(groups, "groups", len(live))
+    values = one_per_row(groups, "groups", len(live))
     absent = ~jnp.isfinite(values) if traced(values) else is_missing(values)
     require((absent & live).sum(), "groups holds {count} missing value(s). Fill them in.", checks)
     if traced(values):

@@ -33,6 +33,7 @@ class Sample(Pytree):
     valid: Any  # False if traced input held a bad value.
     count: Any = None  # If it is `padded`, the rows that it had before.
     order: Any = None  # And its `ranking`, which NumPy finds far faster than XLA.
+    widths: Any = None  # (n,), if the kernels of a density differ by row.
 
     def __len__(self) -> int:
         return len(self.live)
@@ -78,6 +79,7 @@ class Sample(Pytree):
             x=block(self.x),
             y=block(self.y),
             weights=each(self.weights),
+            widths=each(self.widths),
             live=change(self.live),
             groups=self.groups and self.groups.replace(values=change(self.groups.values)),
             copies=Labels(change(self.copies.values)),

@@ -164,7 +164,8 @@ def domain_of(kernel: ProductKernel, live: Any = None, finest: Any = jnp.inf) ->
     """For a mixture of these kernels, with features down to `finest`. None for a vector."""
     if len(kernel.kernels) > 1:
         return None
-    (column,), (param,), rows = kernel.kernels, kernel.params, kernel.data[:, 0]
+    (column,), rows = kernel.kernels, kernel.data[:, 0]
+    param, widest = kernel.params.min(), kernel.params.max()
     if column.levels:
         return Levels(column.levels, not isinstance(column, Unordered))
     # Corners and negative lobes take more knots than a normal bump.
@@ -174,7 +175,7 @@ def domain_of(kernel: ProductKernel, live: Any = None, finest: Any = jnp.inf) ->
     if isinstance(column, Wrapped | NormalScores):
         return Interval(column.low, column.high, width / 4, isinstance(column, Wrapped))
     rows = rows if live is None else jnp.where(live, rows, rows[jnp.argmax(live)])
-    reach = column.bandwidth(param) * column.reach
+    reach = column.bandwidth(widest) * column.reach
     # A cell that spans a gap must hold no mass.
     return Line(
         rows, reach + width if column.compact else 0.8 * reach, width, column.low, column.high

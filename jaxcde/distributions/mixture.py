@@ -1,5 +1,6 @@
 """Weights over the data rows, then a kernel in y: the form of nearly every estimator."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from jax import Array, lax
 
 from jaxcde.distributions.density import Density
 from jaxcde.distributions.knots import Domain, domain_of
-from jaxcde.engine.linear import weighted_sum
+from jaxcde.engine.linear import dot, inverse, weighted_sum
 from jaxcde.engine.roots import invert
 from jaxcde.engine.shapes import PerRow, Response, Responses, Scalar, Values
 from jaxcde.engine.term import Term, multiply
@@ -39,7 +40,8 @@ class Mixture(Density):
     def _binned(self, ask: Callable[["Mixture"], Any]) -> Any:
         """From a lattice if the sample is large, unless too many rows are off it."""
         column, *others = self.kernel.kernels
-        if others or column.levels or not column.gridded or len(self.weights) <= 16 * NODES:
+        even = column.gridded and not column.levels and self.kernel.params.ndim == 1
+        if others or not even or len(self.weights) <= 16 * NODES:
             return ask(self)
         binned = BinnedKernel(self.kernel, jnp.ones(len(self.weights)), NODES)
         few = Mixture(Term(0.0, binned.spread(self.weights)), binned.kernel, None, True)
@@ -58,7 +60,7 @@ class Mixture(Density):
         return map_items(self.log_density, points, self.kernel.data.size)
 
     def _below(self, point: Scalar) -> PerRow:
-        (column,), (param,) = self.kernel.kernels, self.kernel.params
+        (column,), param = self.kernel.kernels, self.kernel.params[..., 0]
         return column.cdf(point, self.kernel.data[:, 0], column.bandwidth(param))
 
     def on_knots(self, knots: Array) -> tuple[Array, Array]:
@@ -84,7 +86,7 @@ class Mixture(Density):
         knots = lax.stop_gradient(self.scalar_domain().knots(BRACKETS))
         below = lax.stop_gradient(self.cdf(knots))
         total = multiply(self.weights, self.kernel.mass()).sum()
-        sd = jnp.exp(self.kernel.params[0])
+        sd = jnp.exp(self.kernel.params.min())
 
         def solve(target: Scalar) -> Scalar:
             k = jnp.clip((below < target).sum(), 1, BRACKETS)
@@ -131,20 +133,51 @@ class Mixture(Density):
             raise ValueError(f"expect takes up to {MAX_EXPECT_COLUMNS} responses. Use sample.")
         size = 2 if polynomial else {1: 48, 2: 8, 3: 6}.get(count, 3)
 
-        def rules(datum: Response) -> list[tuple[Array, Array]]:
-            pairs = zip(kernel.kernels, kernel.params, datum)
+        def rules(datum: Response, params: Array) -> list[tuple[Array, Array]]:
+            pairs = zip(kernel.kernels, params, datum)
             return [column.nodes(t, column.bandwidth(param), size) for column, param, t in pairs]
 
-        def around(datum: Response) -> tuple[Array, Array]:
-            points, weights = (jnp.meshgrid(*parts, indexing="ij") for parts in zip(*rules(datum)))
+        def around(row: tuple[Response, Array]) -> tuple[Array, Array]:
+            points, weights = (jnp.meshgrid(*parts, indexing="ij") for parts in zip(*rules(*row)))
             masses = functools.reduce(multiply, weights).ravel()
             values = jax.vmap(psi)(jnp.stack([axis.ravel() for axis in points], 1))
             return weighted_sum(masses, values), masses.sum()
 
+        rows = kernel.data, jnp.broadcast_to(kernel.params, kernel.data.shape)
         nodes = functools.reduce(
-            lambda n, rule: n * rule[0].size, jax.eval_shape(rules, kernel.data[0]), count
+            lambda n, rule: n * rule[0].size, jax.eval_shape(rules, rows[0][0], rows[1][0]), count
         )
-        sums, masses = map_tiles(jax.vmap(around), kernel.data, tile_size() // nodes)
+        sums, masses = map_tiles(jax.vmap(around), rows, tile_size() // nodes)
         # Only the shape within a kernel comes from the rule. Its mass is known exactly.
         weights = multiply(self.weights, kernel.mass())
         return weighted_sum(weights / jnp.where(masses > 0, masses, 1), sums) / weights.sum()
+
+
+class Sheared(Density):
+    """Of Gaussian kernels whose columns are correlated. `params` are those common to the rows."""
+
+    def __init__(
+        self, weights: Term, kernel: ProductKernel, params: Array, correlations: Array
+    ) -> None:
+        self.parts = weights, kernel, params, correlations
+        scales = jnp.exp(params)
+        self.root = scales[:, None] * jnp.linalg.cholesky(correlations) / scales
+        self.back = inverse(self.root)
+        upright = dataclasses.replace(kernel, data=dot(kernel.data, self.back.T))
+        self.upright = Mixture(weights, upright, None, False)
+
+    def log_density(self, point: Response) -> Scalar:
+        return self.upright.log_density(dot(self.back, point)) - jnp.log(jnp.diag(self.root)).sum()
+
+    def draw(self, uniforms: Responses) -> Responses:
+        return dot(self.upright.draw(uniforms), self.root.T)
+
+    def expect(self, psi: Callable[[Response], Array], polynomial: bool = False) -> Array:
+        return self.upright.expect(lambda point: psi(dot(self.root, point)), polynomial)
+
+    def marginal(self, columns: Sequence[int]) -> Density:
+        (weights, kernel, params, correlations), index = self.parts, jnp.array(columns)
+        kernel = kernel.columns(columns)
+        if len(columns) == 1:
+            return Mixture(weights, kernel, domain_of(kernel), False)
+        return Sheared(weights, kernel, params[index], correlations[index][:, index])

@@ -1,6 +1,5 @@
 """From an estimator's formula to a proper, clipped density and its leave-one-out score."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -16,7 +15,7 @@ from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Rows, Scalar
 from jaxcde.engine.term import Term, safe_log
 from jaxcde.estimators import clipping
 from jaxcde.estimators.options import assemble, read_sample, read_settings
-from jaxcde.estimators.smoother import Smoother
+from jaxcde.estimators.smoother import Smoother, own_fields
 from jaxcde.kernels import HigherOrder
 from jaxcde.model import Densities, DensityModel, each_row
 from jaxcde.sums.exact import LeftOut
@@ -179,8 +178,3 @@ class Estimator(Smoother, DensityModel):
         floors = self.floors(rows, robust).get(self.response_key)
         overall = sums.log_density(self.kernel(self.response_key), floors, True)
         return safe_log(share) + jnp.where(swap, overall, scores)
-
-
-def own_fields(kind: type[Smoother]) -> list[str]:
-    inherited = {field.name for field in dataclasses.fields(Smoother)}  # type: ignore[arg-type]
-    return [field.name for field in dataclasses.fields(kind) if field.name not in inherited]  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ from jaxcde.engine.shapes import Data
 from jaxcde.estimators.options import Options, assemble, read_rows, read_settings, support_for
 from jaxcde.estimators.product import Factors, ProductEstimator
 from jaxcde.estimators.smoother import Bandwidth
+from jaxcde.estimators.variable import VariableDensity, variable_density
 
 
 class KernelDensity(ProductEstimator):
@@ -22,10 +23,16 @@ class KernelDensity(ProductEstimator):
         return Factors(self.kernel("x").columns([]), self.kernel("x"))
 
 
-def kernel_density(x: Data, **options: Unpack[Options]) -> KernelDensity:
+def kernel_density(
+    x: Data, *, matrix: Data = None, widths: Data = None, **options: Unpack[Options]
+) -> KernelDensity | VariableDensity:
     """The density of x: f(x) = Σ K(x − Xᵢ) / n.
 
     `bandwidths` has the key "x". Its queries take no y: `pdf(model, x)`, `quantile(model, q)`.
+
+    `matrix` is the covariance of a Gaussian kernel. Tuning keeps its correlations. `widths` has a
+    factor for each row's bandwidths. With "neighbours", that is a tuned power of the distance to
+    the nearest rows.
 
     >>> import jaxcde as cde
     >>> print(f"{cde.pdf(cde.kernel_density([-1, 1], bandwidths={'x': 1}), 0):.4f}")
@@ -34,4 +41,7 @@ def kernel_density(x: Data, **options: Unpack[Options]) -> KernelDensity:
     settings = read_settings(KernelDensity, options)
     support = support_for(settings.kernel, options.get("support"))
     side = Side(x, "x", options.get("kinds"), options.get("levels"), support, varied=True)
-    return assemble(KernelDensity, read_rows(None, side, options), settings, options).checked()
+    sample = read_rows(None, side, options)
+    if matrix is None and widths is None:
+        return assemble(KernelDensity, sample, settings, options).checked()
+    return variable_density(sample, settings, options, matrix, widths)

@@ -60,6 +60,11 @@ class Learned(Smoother, DensityModel):
         fields = cls.basis_for(sample, options.get("basis") or {})
         return assemble(cls, sample, read_settings(cls, options), options, **fields)
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Its own fields are in the `basis`."""
+        return {}
+
     def prior(self) -> Scalar:
         """In nats over the whole sample."""
         raise NotImplementedError

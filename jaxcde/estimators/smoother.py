@@ -169,6 +169,11 @@ class Smoother(Model):
         """What else fixes the meaning of `bandwidths`, as the option of that name takes it."""
         return {"x": self.sample.x.basis, "y": self.sample.y.basis}
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's own keywords."""
+        return {name: getattr(self, name) for name in own_fields(type(self))}
+
     def _tuned(self) -> dict[str, Bandwidth]:
         return {key: bandwidth for key, bandwidth in self.keys().items() if key in self.params}
 
@@ -231,6 +236,11 @@ class Smoother(Model):
             if key != "shape"
         ]
         return "\n  ".join([super().__repr__(), *lines])
+
+
+def own_fields(kind: type[Smoother]) -> list[str]:
+    inherited = {field.name for field in dataclasses.fields(Smoother)}  # type: ignore[arg-type]
+    return [field.name for field in dataclasses.fields(kind) if field.name not in inherited]  # type: ignore[arg-type]
 
 
 def _continuous(kernel: ColumnKernel) -> ColumnKernel:

@@ -161,8 +161,11 @@ def stack(members: Sequence[Model], shares: Any = None) -> Stack:
     members = tuple(members)
     if not members or not all(isinstance(m, DensityModel) and m.proper for m in members):
         raise ValueError('members must be one or more densities with form="proper".')
-    sample, checks = members[0].sample, [member.sample.valid for member in members]
-    for other in (member.sample for member in members if member.sample is not sample):
+    samples, checks = [m.sample for m in members], [m.sample.valid for m in members]
+    if any(each.x.absent is None for each in samples):
+        samples = [each.replace(x=each.x.closed()) for each in samples]
+    sample = samples[0]
+    for other in (each for each in samples if each is not sample):
         same = same_structure(other, sample) and len(other) == len(sample)
         pairs = (
             zip(*(jax.tree.leaves(to_host(s.replace(valid=None))) for s in (sample, other)))

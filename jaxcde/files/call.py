@@ -10,12 +10,11 @@ from jaxcde.data.columns import Column
 from jaxcde.data.reading import Frame
 from jaxcde.engine.arrays import to_host
 from jaxcde.estimators.adaptive import adaptive_kernel
-from jaxcde.estimators.base import Estimator, own_fields
+from jaxcde.estimators.base import Estimator
 from jaxcde.estimators.density import kernel_density
 from jaxcde.estimators.double_kernel import double_kernel
 from jaxcde.estimators.full_bandwidth import full_bandwidth
 from jaxcde.estimators.kriging.model import local_kriging
-from jaxcde.estimators.learned import Learned
 from jaxcde.estimators.local_parametric import local_parametric
 from jaxcde.estimators.local_polynomial import local_polynomial
 from jaxcde.estimators.quantile_copula import quantile_copula
@@ -73,8 +72,7 @@ def _call(model: Any) -> dict[str, Any]:
         for field in dataclasses.fields(model.settings)
     }
     options |= {"clip": model.clip, "bandwidths": model.in_units(), "basis": model.basis}
-    if not isinstance(model, Learned):  # Theirs are in the basis.
-        options |= {name: getattr(model, name) for name in own_fields(type(model))}
+    options |= model.arguments
     named = {"constructor": model.name} if ours else {"estimator": type(model).__name__}
     return named | {
         "options": {key: value for key, value in options.items() if key not in model.refused}

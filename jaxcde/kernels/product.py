@@ -61,12 +61,12 @@ class ProductKernel:
         return all(kernel.mosaic for kernel in self.kernels)
 
     def column(self, k: int) -> "ProductKernel":
-        return ProductKernel([self.kernels[k]], self.params[k : k + 1], self.data[:, k : k + 1])
+        return type(self)([self.kernels[k]], self.params[..., k : k + 1], self.data[:, k : k + 1])
 
     def columns(self, chosen: Sequence[int]) -> "ProductKernel":
         index = np.array(chosen, int)
-        return ProductKernel(
-            [self.kernels[k] for k in index], self.params[index], self.data[:, index]
+        return type(self)(
+            [self.kernels[k] for k in index], self.params[..., index], self.data[:, index]
         )
 
     def widened(self, floors: Array | None) -> "ProductKernel":
@@ -138,6 +138,17 @@ class ProductKernel:
         masses = [kernel.mass(data, h) for kernel, data, h in self._each(self.data)]
         masses = [mass.prod(1) if jnp.ndim(mass) == 2 else mass for mass in masses]
         return functools.reduce(multiply, masses, 1.0)
+
+
+class UnevenKernel(ProductKernel):
+    """Its `params` have a row for each row, so the norm is a part of each pair's term."""
+
+    def near(self, point: Array) -> Term:
+        points = jnp.broadcast_to(point, self.data.shape)
+        return super().near(points).times(super().norm(points))
+
+    def norm(self, points: Array) -> Term:
+        return Term()
 
 
 def _along_columns(term: Term) -> Term:

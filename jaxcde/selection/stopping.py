@@ -20,7 +20,6 @@ REPORTED_BATCHES = 16  # The report's loss is exact if these hold every row, and
 ENOUGH_STEPS = 30  # On mini-batches. Fewer must show a flat gradient to count as converged.
 MEMORY, SHORT_MEMORY = 0.9, 0.7  # Adam's first decay rate.
 USUAL_NORM = 4.0  # Of a cross-fitted gradient. To clip them all would bias their mean.
-BATCH_NOISE = 0.1  # By how much one batch may lose while the whole sample gains.
 
 
 class Best(NamedTuple):
@@ -100,6 +99,8 @@ class OnBatches(Search):
     batch: int = static()
     learned: bool = static()
 
+    noise = 0.1  # By how much one batch may lose while the whole sample gains.
+
     @property
     def batches(self) -> Array:
         return -(-self.surrogate.sample.live.sum() // self.batch)
@@ -153,7 +154,7 @@ class OnBatches(Search):
     def outcome(self, state: State) -> tuple[Vector, Scalar, Flag]:
         _, (value, slope), again, sums = state.progress
         flat = abs(sums[2:] / sums[0]).max() < 0.05 * slope + 0.01
-        converged = (again < value + BATCH_NOISE) & (flat | (self.max_steps >= ENOUGH_STEPS))
+        converged = (again < value + self.noise) & (flat | (self.max_steps >= ENOUGH_STEPS))
         return state.point, sums[1] / sums[0], converged
 
     def true_loss(self, params: Params, state: State) -> Scalar:
@@ -166,6 +167,8 @@ class OnBatches(Search):
 
 class OnFolds(OnBatches):
     """For a cross-fitted model. Rows take turns among its folds, and only blind ones measure."""
+
+    noise = 1.0  # The rows that tune a metric lose as the spread grows to suit the others.
 
     def objective(self, model: Any, params: Params, state: State) -> tuple[Scalar, Scalar]:
         after = state.steps - self.max_steps  # At 0, the first batch is scored as it was at first.

@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxcde.distributions.normals import Components
+from jaxcde.engine.arrays import namespace
 from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import Scalar
 from jaxcde.estimators.kriging.neighbours import NEIGHBOURS, Kriged
@@ -108,6 +109,12 @@ def _signals(local: Local, nearness: Array, log_scale: Scalar) -> Float[Array, "
     return jnp.append(3 * jnp.tanh(logs / 3), jnp.tanh(steps))
 
 
+def blend(params: dict[str, Any], rows: Any) -> Any:
+    """The shares of the whole prediction and of its kriged part. They fall if x says nothing."""
+    xp = namespace(params, rows)
+    return 1 + params["blend"] * xp.stack([xp.minimum(0.5, 4 * rows**-0.5), 0.4])
+
+
 def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> Mixed:
     """The components, as `Normals` takes them. With few `rows`, the kernels start wider."""
     kriged, rule = local.kriged, jnp.minimum(rows, len(nodes.shares) + 0.0) ** -0.2
@@ -121,8 +128,7 @@ def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> M
     )
     own = Settings(*own)
 
-    # Where x says nothing, the blend goes to 0 and leaves the density of y.
-    whole, part = 1 + params["blend"] * jnp.stack([jnp.minimum(0.5, 4 * rows**-0.5), 0.4])
+    whole, part = blend(params, rows)
     centre = whole * (kriged.trend + part * local.noise * kriged.correction)
     known = (local.noise * jnp.exp(log_scale + 0.6 * own.scale)) ** 2 * (1 + local.leverage)
     scale = jnp.sqrt(known + local.doubt)

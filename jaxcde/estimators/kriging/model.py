@@ -29,6 +29,7 @@ from jaxcde.estimators.kriging.neighbours import (
     krige,
     nearest,
 )
+from jaxcde.estimators.kriging.relevance import relevance
 from jaxcde.estimators.kriging.response import ResponseScale, choose_scale
 from jaxcde.estimators.kriging.rows import (
     FOLDS,
@@ -51,7 +52,15 @@ from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Bandwidth
 from jaxcde.kernels.boundary import Reflected
 from jaxcde.kernels.product import ProductKernel
-from jaxcde.model import MOST_LEARNED_ROWS, Densities, SearchSpace, each_row
+from jaxcde.model import (
+    MOST_LEARNED_ROWS,
+    Densities,
+    Model,
+    SearchSpace,
+    brief,
+    each_row,
+    printable,
+)
 
 MIXED = 16  # With more continuous columns, the bandwidth matrix is diagonal.
 MIXING_RATE = 0.3  # An entry of it, for a parameter of 1.
@@ -63,7 +72,7 @@ COMMON_PULL, SPREAD_PULL = 0.3, 2.0  # On the mean of the log bandwidths, and on
 # Beside the log score, the tuning follows that of a Student t at the centre and the scale.
 STUDENT, STUDENT_FREEDOM, STUDENT_SCALE = 0.5, 8, 0.9
 SHAPE_SHARE = 0.2  # The weight of the log score itself, in the tuning of a metric.
-LEAST_RELEVANCE = 0.005  # Of a covariate that is printed.
+LEAST_RELEVANCE = 0.01  # Of a covariate that is printed.
 LONGEST_TILE = 2**13
 
 
@@ -167,6 +176,33 @@ class LocalKriging(Learned):
         offsets = {"own": lengths - xp.pad(mean, (0, 2)), "common": np.zeros((FOLDS, 1))}
         params = {"x": mean * self._per_length, "shape": model.params["shape"] | {"x": offsets}}
         return super(LocalKriging, model.replace(params=params)).in_units()
+
+    @property
+    def relevance(self) -> Float[Array, " d"]:
+        """For each covariate, roughly the share of y's variance that it accounts for."""
+        model = to_host(self)
+        shape, start = model.params["shape"], model.start
+        shares = relevance(
+            start.spreads,
+            start.noise,
+            model.log_lengths(),
+            Covariance(*shape["covariance"].T),
+            mixture.blend(shape["mixture"], model.sample.size),
+        )
+        return to_device(shares / namespace(shares).maximum(shares.sum(), 1))
+
+    def __repr__(self) -> str:
+        head = Model.__repr__(self)
+        if not printable(self):
+            return head
+        shares, names = np.asarray(self.relevance), self.sample.x.names("x")
+        order = [
+            k
+            for k in np.argsort(-shares)
+            if shares[k] >= max(LEAST_RELEVANCE, 3 / float(self.sample.size))
+        ]
+        listed = brief([f"{names[k]} {shares[k]:.0%}" for k in order]) or "none"
+        return f"{head}\n  covariates that matter, by their share of the variance: {listed}"
 
     def neighbourhood(self) -> ProductKernel:
         """The rule of thumb in the column that matters most, and as much wider in the others."""

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from jaxcde.engine.arrays import namespace
 from jaxcde.engine.linear import dot, inverse_forms
 from jaxcde.engine.shapes import PerRow, Scalar
 
@@ -67,6 +68,11 @@ class Covariance(NamedTuple):
     trend: Any  # How much of the additive mean comes off first.
     outlying: Any
 
+    @property
+    def noise(self) -> Any:
+        """The nugget, over the variance of the process."""
+        return namespace(self.nugget).exp(2 * self.nugget - 0.5)
+
     def __call__(self, squares: Array) -> Array:
         power = 0.3 + 0.7 * jax.nn.sigmoid(self.power + 1)
         long = jnp.exp(-jnp.exp(power * jnp.log(jnp.maximum(squares, 0) + 1e-9)) / 2)
@@ -109,7 +115,7 @@ def krige(
     limit = OUTLYING * jnp.exp(covariance.outlying + here[1])
     drawn = level + (residuals - level) * (1 + ((residuals - level) / limit) ** 2) ** -0.4
 
-    nugget, eye = jnp.exp(2 * covariance.nugget - 0.5), np.eye(NEIGHBOURS)
+    nugget, eye = covariance.noise, np.eye(NEIGHBOURS)
     uneven = jnp.exp(
         (1.4 + 0.6 * covariance.unevenness) * jnp.clip(additive[:, 1] - here[1], -3, 3)
     )

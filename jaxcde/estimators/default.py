@@ -1,0 +1,21 @@
+"""Which estimator `fit` takes, if it is given none."""
+
+from typing import Any
+
+from jaxcde.engine.shapes import Data
+from jaxcde.estimators.density import kernel_density
+from jaxcde.estimators.ensemble import ensemble
+from jaxcde.estimators.kriging.model import LocalKriging
+from jaxcde.model import DensityModel
+
+OF_PLAIN_KERNELS = ("kernel", "form", "engine", "matrix", "widths")
+
+
+def default(x: Data, y: Data = None, **options: Any) -> DensityModel:
+    if y is not None:
+        sample = LocalKriging.read(x, y, {k: v for k, v in options.items() if k != "shares"})
+        return LocalKriging.on(sample, options) if sample.y.scalar else ensemble(x, y, **options)
+    given = options.get("bandwidths")
+    if any(name in options for name in OF_PLAIN_KERNELS) or (given and "shape" not in given):
+        return kernel_density(x, **options)
+    return kernel_density(x, widths="neighbours", **options)
