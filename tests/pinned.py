@@ -36,15 +36,15 @@ TUNED = {
     ),
     "local_polynomial": lambda: cde.fit(FEW, WAGE, cde.local_polynomial, **PLAIN),
     "local_parametric": lambda: cde.fit(FEW, WAGE, cde.local_parametric, **PLAIN),
-    "kernel_density": lambda: cde.fit(WAGE, **PLAIN),
+    "kernel_density": lambda: cde.fit(WAGE, None, cde.kernel_density, **PLAIN),
     "kernel_regression": lambda: cde.fit(
         FEW, WAGE, cde.kernel_regression, psi=jnp.log, degree=1, weights=WEIGHTS, groups=GROUPS
     ),
     "full_bandwidth": lambda: cde.fit(TABLE, WAGE, cde.full_bandwidth, groups=GROUPS, **RICH),
     "adaptive_kernel": lambda: cde.fit(TABLE, WAGE, cde.adaptive_kernel, lags=1, **RICH),
     "trend_kernel": lambda: cde.fit(TABLE, WAGE, cde.trend_kernel, **RICH),
-    "ensemble": lambda: cde.fit(TABLE, WAGE, **RICH),
-    "grouped_ensemble": lambda: cde.fit(FEW, WAGE, **PLAIN),
+    "ensemble": lambda: cde.fit(TABLE, WAGE, cde.ensemble, **RICH),
+    "grouped_ensemble": lambda: cde.fit(FEW, WAGE, cde.ensemble, **PLAIN),
     "vector_ensemble": lambda: cde.fit(FEW, PAIR, weights=WEIGHTS),
     "ordered_ensemble": lambda: cde.fit(FEW, PAID, y_kind="ordered", weights=WEIGHTS),
     "stack": lambda: cde.select(

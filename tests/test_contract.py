@@ -35,9 +35,10 @@ MAIN = {
     "quantile_copula": copula(bandwidths={"x": 0.05, "y": 0.02, "margin": 2.0}),
     "local_polynomial": functools.partial(cde.local_polynomial, bandwidths=H),
     "local_parametric": functools.partial(cde.local_parametric, bandwidths=H),
-    "ensemble": cde.fit,
+    "default": cde.fit,
 }
 VARIANTS = {
+    "default, bounded": functools.partial(cde.local_kriging, support=(Y.min(), 20)),
     "ensemble, bounded": functools.partial(cde.ensemble, support=(Y.min(), 20)),
     "mixed stack": lambda x, y: cde.stack(
         [cde.full_bandwidth(x, y), cde.adaptive_kernel(x, y)], [1, 3]
@@ -115,13 +116,13 @@ def test_far_queries(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["double_kernel", "quantile_copula", "local_polynomial", "ensemble"]
+    "name", ["double_kernel", "quantile_copula", "local_polynomial", "default"]
 )
 def test_modes_regions_and_samples(name):
     model, density, running = tabulated(name)
     locations, count = cde.modes(model, AT)
     for row, found, number in zip(density, np.asarray(locations), count):
-        if name == "ensemble" and found[0] > 30:  # Its trend leaves the fine part of the grid.
+        if name == "default" and row.max() < 0.02:  # Far out, it is too wide for the grid.
             continue
         peak = (row[1:-1] > row[:-2]) & (row[1:-1] >= row[2:]) & (row[1:-1] > 1e-6 * row.max())
         assert_allclose(found[:number], FINE[1:-1][peak], atol=0.03)

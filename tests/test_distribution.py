@@ -21,7 +21,7 @@ H = {"x": 0.4, "y": 0.5}
 MODELS = {
     "double_kernel": lambda: cde.double_kernel(X, Y, bandwidths=H),
     "quantile_copula": lambda: cde.quantile_copula(X, Y),
-    "ensemble": lambda: cde.fit(X, Y),
+    "default": lambda: cde.fit(X, Y),
     "bounded": lambda: cde.ensemble(X, Y, support=(Y.min(), 20)),
 }
 
@@ -102,7 +102,7 @@ def test_a_pooled_distribution_is_the_average():
     assert_allclose(pooled.mean(), np.average(table.mean(), weights=weights), 1e-3)
 
 
-@pytest.mark.parametrize("name", ["double_kernel", "ensemble"])
+@pytest.mark.parametrize("name", ["double_kernel", "default"])
 def test_so_is_that_of_a_skewed_response(name):
     y = np.exp(Y if name == "double_kernel" else 2 * Y)
     table, grid = cde.predict(getattr(cde, name)(X, y), X), np.sort(y)

@@ -1,4 +1,4 @@
-"""Learned metrics, trends, stacks and the default `fit`."""
+"""Learned metrics, trends, stacks and the ensemble."""
 
 import functools
 
@@ -33,11 +33,11 @@ def tuned():
     y = mean + sd * rng.normal(size=1400)
     train, test = ({k: v[rows] for k, v in x.items()} for rows in (slice(400), slice(400, None)))
     truth = (np.log(sd * (2 * np.pi) ** 0.5) + ((y - mean) / sd) ** 2 / 2)[400:].mean()
-    return cde.fit(train, y[:400]), train, y[:400], test, y[400:], truth
+    return cde.fit(train, y[:400], cde.ensemble), train, y[:400], test, y[400:], truth
 
 
 @pytest.mark.optimised
-def test_the_default_beats_the_double_kernel_and_nears_the_truth():
+def test_the_ensemble_beats_the_double_kernel_and_nears_the_truth():
     model, x, y, test_x, test_y, truth = tuned()
     found = -cde.log_pdf(model, test_x, test_y).mean()
     assert found < truth + 0.25

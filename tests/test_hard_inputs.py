@@ -9,17 +9,22 @@ import reference as ref
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcde as cde
+from jaxcde.estimators.default import default
 
-pytestmark = pytest.mark.study("local_polynomial")
-ESTIMATORS = ["double_kernel", "quantile_copula", "local_polynomial", "ensemble"]
+pytestmark = pytest.mark.study("local_polynomial", "ensemble")
+ESTIMATORS = ["double_kernel", "quantile_copula", "local_polynomial", "ensemble", "default"]
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
 X, Y = ref.data(200)
 TEST_X, TEST_Y = ref.data(2000, seed=1)
 RNG = functools.partial(np.random.default_rng, 5)
 
 
+def build(name):
+    return default if name == "default" else getattr(cde, name)
+
+
 def fit(name, x, y, **options):
-    return cde.fit(x, y, getattr(cde, name), **options)
+    return cde.fit(x, y, build(name), **options)
 
 
 def log_pdf(model, x=TEST_X, y=TEST_Y):
@@ -48,14 +53,14 @@ DAMAGED = {
 
 @every_estimator
 @pytest.mark.parametrize("damage", DAMAGED)
-@pytest.mark.optimised("ensemble")
+@pytest.mark.optimised("default", "ensemble")
 def test_a_damaged_copy_scores_like_the_clean_sample(name, damage):
     allowed = 1e-3 if "nudged" in damage else 0.05
     assert abs(score(fit(name, *DAMAGED[damage])) - score(clean(name))) < allowed
 
 
 @every_estimator
-@pytest.mark.optimised("ensemble")
+@pytest.mark.optimised("default", "ensemble")
 def test_copies_do_not_shrink_the_bandwidths(name):
     x, y = (np.tile(values[:100], 2) for values in (X, Y))
     once = fit(
@@ -67,7 +72,7 @@ def test_copies_do_not_shrink_the_bandwidths(name):
 
 
 @every_estimator
-@pytest.mark.optimised("ensemble")
+@pytest.mark.optimised("default", "ensemble")
 def test_an_atom_leaves_the_continuous_part_well_fitted(name):
     kept = np.arange(200) % 5 == 0
     model = fit(name, X, np.where(kept, Y + 6, 0))
@@ -76,7 +81,7 @@ def test_an_atom_leaves_the_continuous_part_well_fitted(name):
 
 
 @every_estimator
-@pytest.mark.optimised("ensemble")
+@pytest.mark.optimised("default", "ensemble")
 def test_cauchy_noise_leaves_the_bulk_well_fitted(name):
     noise = RNG().standard_cauchy(2200)
     bulk = np.where(abs(noise[200:]) < 3, noise[200:], 0)
@@ -86,7 +91,7 @@ def test_cauchy_noise_leaves_the_bulk_well_fitted(name):
 
 @every_estimator
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.optimised("ensemble")
+@pytest.mark.optimised("default", "ensemble")
 def test_units_offsets_and_row_order_change_nothing(name, seed):
     rng = np.random.default_rng(seed)
     (a, b), order = 10.0 ** rng.choice([-6, -1, 6], 2), rng.permutation(200)
@@ -108,10 +113,13 @@ def test_zero_weights_delete_rows_and_scale_means_nothing(name):
     x, y = np.r_[X[:150], np.full(50, np.nan)], np.r_[Y[:150], np.full(25, np.inf), Y[:25]]
     padded, short = (
         fit(name, x, y, weights=1000 * weights),
-        getattr(cde, name)(X[:150], Y[:150], weights=weights[:150]),
+        build(name)(X[:150], Y[:150], weights=weights[:150]),
     )
-    start = getattr(cde, name)(x, y, weights=weights)
-    jax.tree.map(functools.partial(assert_allclose, rtol=1e-5), start.bandwidths, short.bandwidths)
+    start = build(name)(x, y, weights=weights)
+    atol = 1e-6 * (name == "default")  # Its shape starts at logarithms near 0.
+    jax.tree.map(
+        functools.partial(assert_allclose, rtol=1e-5, atol=atol), start.bandwidths, short.bandwidths
+    )
     short = short.replace(params=padded.params)
     assert_allclose(log_pdf(padded), log_pdf(short), atol=2e-3)
     assert_allclose(
@@ -129,7 +137,7 @@ def test_integers_lists_and_read_only_arrays():
 
 
 @every_estimator
-@pytest.mark.optimised("ensemble")
+@pytest.mark.optimised("default", "ensemble")
 def test_degenerate_covariates(name):
     noise = RNG().normal(size=2200)
     for extra, test_extra in [(0 * X, 0 * TEST_X), (noise[:200], noise[200:]), (2 * X, 2 * TEST_X)]:
@@ -144,17 +152,19 @@ def test_y_equal_to_x_stays_finite(name):
 
 
 @pytest.mark.parametrize(("n", "d"), [(2, 1), (5, 30)])
-@pytest.mark.parametrize("name", ["double_kernel", "ensemble"])
+@pytest.mark.parametrize("name", ["double_kernel", "ensemble", "default"])
 def test_tiny_samples_give_proper_distributions(name, n, d):
     x, y = ref.data(n, d)
     grid = np.linspace(-60, 60, 12001)
     assert_allclose(cde.pdf(fit(name, x, y), x[0], grid).sum() / 100, 1, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "ensemble"])
+@pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "ensemble", "default"])
+@pytest.mark.study("default")
+@pytest.mark.optimised("default")
 def test_two_thousand_columns(name):
     x, y = ref.data(20, 2000)
-    assert np.isfinite(cde.log_pdf(getattr(cde, name)(x, y), x + 0.1, y)).all()
+    assert np.isfinite(cde.log_pdf(build(name)(x, y), x + 0.1, y)).all()
 
 
 @every_estimator
@@ -200,7 +210,7 @@ def test_periodic_columns(name):
 @pytest.mark.parametrize("kind", ["ordered", "unordered"])
 def test_a_discrete_response(name, kind):
     y = 10 * np.digitize(Y, [-1, 0, 1])
-    model = getattr(cde, name)(X, y, y_kind=kind, y_levels=[0, 10, 15, 20, 30])
+    model = build(name)(X, y, y_kind=kind, y_levels=[0, 10, 15, 20, 30])
     chances = np.asarray(cde.pdf(model, [-1.5, 1.5], [0, 10, 15, 20, 30], grid=True))
     assert_allclose(chances.sum(1), 1, rtol=1e-5)
     assert chances.argmax(1).tolist() == [0, 4]
@@ -219,8 +229,8 @@ def test_a_discrete_copula_tunes():
     assert scores[1] < scores[0] + 0.03 < np.log(4) - 0.1
 
 
-@pytest.mark.parametrize("name", ["double_kernel", "ensemble"])
-@pytest.mark.optimised("ensemble")
+@pytest.mark.parametrize("name", ["double_kernel", "ensemble", "default"])
+@pytest.mark.optimised("default", "ensemble")
 def test_fit_finds_the_better_of_two_minima(name):
     x = RNG().uniform(-1, 1, 2200)
     y = np.sin(40 * x) + 0.2 * (np.r_[Y - X, TEST_Y - TEST_X])
@@ -237,9 +247,16 @@ def test_many_small_samples_all_converge():
 
 
 BAD = {
-    r"column 1 of x holds 2 missing": lambda: cde.fit(np.c_[X, np.r_[np.nan, np.inf, X[2:]]], Y),
+    "column 1 of x holds 2 missing": lambda: cde.double_kernel(
+        np.c_[X, np.r_[np.nan, np.inf, X[2:]]], Y
+    ),
+    "column 1 of x holds 1 infinite": lambda: cde.fit(np.c_[X, np.r_[np.nan, np.inf, X[2:]]], Y),
+    "takes up to 4,000": lambda: cde.fit(*ref.data(5, 4001)),
+    "one continuous column": lambda: cde.local_kriging(X, np.c_[X, Y]),
+    "positive definite": lambda: cde.kernel_density(np.c_[X, Y], matrix=[[1, 2], [2, 1]]),
+    "widths holds 1 ": lambda: cde.kernel_density(X, widths=np.arange(200)),
     r"y holds 1 missing": lambda: cde.fit(X, np.ma.masked_equal(Y, Y[0])),
-    r"x holds 1 missing": lambda: cde.fit([None, *X[1:]], Y),
+    r"x holds 1 missing": lambda: cde.double_kernel([None, *X[1:]], Y),
     "y is constant": lambda: cde.fit(X, 0 * Y),
     "0 row": lambda: cde.fit([], []),
     "1 row": lambda: cde.fit([1], [1]),

@@ -42,7 +42,7 @@ def session(estimator, n, m, names, levels, weights=None):
     cde.hdr(model, x, 0.9), cde.sample(KEY, model, x), cde.diagnostics.coverage(model)
 
 
-@pytest.mark.parametrize("estimator", [cde.double_kernel, cde.ensemble])
+@pytest.mark.parametrize("estimator", [cde.double_kernel, None])
 def test_a_nearby_size_with_other_names_and_levels_compiles_nothing(estimator):
     with compilations() as first:
         session(estimator, 100, 9, "ab", ["p", "q", "r"])

@@ -96,13 +96,13 @@ def test_the_shortcuts_of_a_large_search_cost_little(estimator, monkeypatch):
 
 def test_a_search_on_batches_that_diverges_or_stops_short_says_so():
     x, y = ref.data(120)
-    assert not cde.select(cde.ensemble(x, y), optax.sgd(1e3))[1].converged
+    assert not cde.select(cde.local_kriging(x, y), optax.sgd(1e3))[1].converged
     with pytest.warns(UserWarning, match="without converging"):
         cde.fit(x, y, max_steps=1)
 
 
 def test_a_partial_of_the_loss_is_the_same_search():
-    model = cde.ensemble(*ref.data(120))
+    model = cde.local_kriging(*ref.data(120))
     first, second = (
         cde.select(model, loss=f) for f in (cde.loo_loss, functools.partial(cde.loo_loss))
     )
@@ -139,7 +139,7 @@ def test_an_optimiser_that_accumulates_steps():
 def test_a_partial_of_a_density_takes_no_y():
     assert (
         cde.fit(Y, estimator=functools.partial(cde.kernel_density)).bandwidths
-        == cde.fit(Y).bandwidths
+        == cde.fit(Y, estimator=cde.kernel_density).bandwidths
     )
     with pytest.raises(ValueError, match="Leave y out"):
         cde.fit(X, Y, cde.kernel_density)

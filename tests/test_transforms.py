@@ -22,6 +22,7 @@ ESTIMATORS = {
     "regression": lambda x, y, **o: cde.kernel_regression(x, y, degree=1, **o),
     "local_polynomial": cde.local_polynomial,
     "ensemble": cde.ensemble,
+    "local_kriging": cde.local_kriging,
     "local_parametric": lambda x, y, **o: cde.local_parametric(
         x, y, form="raw", bandwidths={"x": 2, "y": 1}, **o
     ),
@@ -49,14 +50,17 @@ def check_gradient(function, arguments, rtol=1e-5, forward=True):
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.study("ensemble")
 def test_loss_gradient_in_the_parameters(name, x64):
     model = ESTIMATORS[name](X, Y, weights=W)
     forward = not name.startswith(("local", "ensemble"))
     check_gradient(lambda params: cde.loo_loss(params, model), [model.params], 1e-4, forward)
 
 
-@pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "regression", "ensemble"])
-@pytest.mark.study("quantile_copula")
+@pytest.mark.parametrize(
+    "name", ["double_kernel", "quantile_copula", "regression", "ensemble", "local_kriging"]
+)
+@pytest.mark.study("quantile_copula", "ensemble")
 def test_loss_gradient_in_the_data(name, x64):
     def loss(x, y, weights):
         model = ESTIMATORS[name](x, y, weights=weights)

@@ -50,6 +50,12 @@ class Sample(Pytree):
             return namespace(self.live).full(len(self), 1 / len(self))
         return self.weights / self.weights.sum()
 
+    @property
+    def distinct_size(self) -> Any:
+        """`size`, with a row and its copies counted once."""
+        first = self.live & (self.copies.values == np.arange(len(self)))
+        return self.size * first.sum() / self.live.sum()
+
     def ranking(self) -> Rows:
         """The live rows by y and then the others: an order that the given one does not affect."""
         if self.order is not None:
@@ -119,8 +125,10 @@ class Sample(Pytree):
         out = host._rows(lambda values: values[rows])
 
         def renumbered(labels: Any) -> Labels:
-            ranks = xp.searchsorted(xp.sort(labels.values), labels.values).astype("int32")
-            return labels if labels.radius else Labels(ranks)
+            """By the first row that has each label."""
+            order = xp.argsort(labels.values, stable=True)
+            first = order[xp.searchsorted(labels.values[order], labels.values)].astype("int32")
+            return labels if labels.radius else Labels(first)
 
         out = out.replace(
             size=out.row_weights.sum() ** 2 / (out.row_weights**2).sum(),

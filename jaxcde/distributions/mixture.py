@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxcde.distributions.density import Density
 from jaxcde.distributions.knots import Domain, domain_of
-from jaxcde.engine.linear import dot, inverse, weighted_sum
+from jaxcde.engine.linear import dot, weighted_sum
 from jaxcde.engine.roots import invert
 from jaxcde.engine.shapes import PerRow, Response, Responses, Scalar, Values
 from jaxcde.engine.term import Term, multiply
@@ -162,7 +162,7 @@ class Sheared(Density):
         self.parts = weights, kernel, params, correlations
         scales = jnp.exp(params)
         self.root = scales[:, None] * jnp.linalg.cholesky(correlations) / scales
-        self.back = inverse(self.root)
+        self.back = jnp.linalg.inv(self.root)
         upright = dataclasses.replace(kernel, data=dot(kernel.data, self.back.T))
         self.upright = Mixture(weights, upright, None, False)
 

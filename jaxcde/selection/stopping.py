@@ -168,7 +168,10 @@ class OnBatches(Search):
 class OnFolds(OnBatches):
     """For a cross-fitted model. Rows take turns among its folds, and only blind ones measure."""
 
-    noise = 1.0  # The rows that tune a metric lose as the spread grows to suit the others.
+    @property
+    def noise(self) -> Scalar:  # type: ignore[override]
+        """The rows that tune a metric lose as the spread grows to suit the others."""
+        return 1 + 10 / self.surrogate.sample.size
 
     def objective(self, model: Any, params: Params, state: State) -> tuple[Scalar, Scalar]:
         after = state.steps - self.max_steps  # At 0, the first batch is scored as it was at first.

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from jaxcde.data.statistics import landmarks
 from jaxcde.distributions.normals import Components
 from jaxcde.engine.arrays import namespace
 from jaxcde.engine.linear import dot
@@ -45,11 +46,12 @@ class Nodes(NamedTuple):
     places: Float[Array, " nodes"]
     widths: Float[Array, " nodes"]
     shares: Float[Array, "anchors nodes"]
+    crowding: Float[Array, " nodes"]  # The log density of y, less its mean over the nodes.
 
     @classmethod
-    def of(cls, ordered: Array, count: Array, anchors: Array) -> "Nodes":
+    def of(cls, targets: Array, live: Array, anchors: Array, weights: Array) -> "Nodes":
         levels = (1 - np.cos(np.pi * (np.arange(NODES) + 0.3) / (NODES - 0.4))) / 2
-        places = ordered[jnp.round(levels * (count - 1)).astype(int)]
+        places = landmarks(targets, live, levels)
         places += 1e-4 * np.arange(NODES) * (1 + abs(places).max() / 100)  # All distinct.
         gaps = jnp.diff(places)
         rises = jnp.clip((anchors[:, None] - places[:-1]) / gaps, 0, 1)
@@ -57,7 +59,12 @@ class Nodes(NamedTuple):
             rises, ((0, 0), (0, 1))
         )
         sides = jnp.pad(1 / gaps, 1, "edge")
-        return cls(places, 1.2 / (sides[1:] + sides[:-1]), shares)
+        # Wide enough to join its neighbours, unless its rows are heaped on it.
+        counts = dot(weights, shares) + 2
+        squares = 2 * dot(weights, shares * jnp.minimum((anchors[:, None] - places) ** 2, 1))
+        widths = jnp.sqrt((squares + 2 * (1.2 / (sides[1:] + sides[:-1])) ** 2) / counts)
+        logs = jnp.log(counts / (widths + 0.1))
+        return cls(places, widths, shares, logs - logs.mean())
 
 
 class Settings(NamedTuple):
@@ -74,7 +81,7 @@ class Settings(NamedTuple):
 
 def no_parameters() -> dict[str, np.ndarray]:
     outputs = len(Settings._fields) + len(SHARES) + 2 * len(OFFSETS)
-    sizes = {"settings": outputs, "signals": (SIGNALS, outputs), "blend": 2, "wide": 4}
+    sizes = {"settings": outputs, "signals": (SIGNALS, outputs), "blend": 2, "wide": 5}
     return {name: np.zeros(size) for name, size in sizes.items()}
 
 
@@ -153,9 +160,9 @@ def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> M
     rates = jnp.exp(0.75 * params["wide"][:3] + np.array([1, 1, 0]))
     wide = local.weights / (1 + sum(rates[:, None] * local.anchors)) ** 4
     wide = _normalised(dot(wide, nodes.shares) + 1e-30)
-    wide_variances = (
-        nodes.widths**2 + (0.8 * rule * local.noise * jnp.exp(params["wide"][3] / 2)) ** 2
-    )
+    size, power = params["wide"][3:]
+    smoothing = 0.8 * rule * local.noise * jnp.exp(size / 2 - 0.3 * (1 + power) * nodes.crowding)
+    wide_variances = nodes.widths**2 + smoothing**2
 
     normal_widths = scale * jnp.append(jnp.exp(LOG_WIDTHS + widths / 2), TAIL_WIDTHS)
     components = Components(

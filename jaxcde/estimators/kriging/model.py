@@ -187,7 +187,7 @@ class LocalKriging(Learned):
             start.noise,
             model.log_lengths(),
             Covariance(*shape["covariance"].T),
-            mixture.blend(shape["mixture"], model.sample.size),
+            mixture.blend(shape["mixture"], model.sample.distinct_size),
         )
         return to_device(shares / namespace(shares).maximum(shares.sum(), 1))
 
@@ -199,7 +199,7 @@ class LocalKriging(Learned):
         order = [
             k
             for k in np.argsort(-shares)
-            if shares[k] >= max(LEAST_RELEVANCE, 3 / float(self.sample.size))
+            if shares[k] >= max(LEAST_RELEVANCE, 3 / float(self.sample.distinct_size))
         ]
         listed = brief([f"{names[k]} {shares[k]:.0%}" for k in order]) or "none"
         return f"{head}\n  covariates that matter, by their share of the variance: {listed}"
@@ -298,7 +298,9 @@ class LocalKriging(Learned):
         def at(x: Covariates, row: Row | None = None, tied: bool = False) -> Normals:
             where = rows, expand(self.terms, sample.x.columns, x), rows.without(sample, row, robust)
             local = jax.vmap(lambda fold: self._local(fold, *where))(folds)
-            each = jax.vmap(mix, (None, 0, None, None))(params, local, rows.nodes, sample.size)
+            each = jax.vmap(mix, (None, 0, None, None))(
+                params, local, rows.nodes, sample.distinct_size
+            )
             if row is None:
                 return self._normals(average(each.components))
             return self._normals(jax.tree.map(lambda leaf: leaf[own[row]], each.components))
@@ -330,7 +332,7 @@ class LocalKriging(Learned):
             local = self._local(fold, arranged, expansion, arranged.without(sample, row, robust))
             local = _scale_gradient(local, ~blind * FOLDS / (FOLDS - 1))
             params = _scale_gradient(self.params["shape"]["mixture"], blind * FOLDS * 1.0)
-            components, centre, scale = mix(params, local, arranged.nodes, sample.size)
+            components, centre, scale = mix(params, local, arranged.nodes, sample.distinct_size)
             value = self._normals(components).log_density(y[row])
             # Without this, a few near copies would draw the metric away from the mean.
             z = (self.start.scale(y[row])[0] - centre) / (STUDENT_SCALE * scale)
@@ -359,6 +361,9 @@ class LocalKriging(Learned):
             pull * (shape["mixture"][key] ** 2).sum() for key, pull in MIXTURE_PULLS.items()
         )
 
+    def penalty(self) -> Scalar:
+        return self.prior() / self.sample.distinct_size
+
     def search_space(self) -> SearchSpace:
         # A covariance's lengths do not shrink as the rows grow in number.
         reference = jax.tree.map(lambda _: 0.0, self.params)
@@ -379,7 +384,7 @@ def _start(sample: Sample, terms: Terms) -> Start:
         expand(terms, sample.x.columns, sample.x.with_gaps()).basis,
         fold_weights(sample),
     )
-    scale = choose_scale(sample, terms, basis, sample.probabilities * sample.size)
+    scale = choose_scale(sample, terms, basis, sample.probabilities * sample.distinct_size)
     targets = scale.tame(sample.y.values)[:, 0]
     each = jax.vmap(precisions, (None, None, 0, 0, None))
     return Start(scale, *each(terms, basis, grams(basis, weights), weights, targets))

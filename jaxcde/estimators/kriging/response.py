@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.warp import Warp, arcsinh
 from jaxcde.engine.arrays import within
 from jaxcde.engine.linear import dot
-from jaxcde.engine.shapes import PerRow
+from jaxcde.engine.shapes import PerRow, Scalar
 from jaxcde.estimators.kriging.additive import posterior_root
 from jaxcde.estimators.kriging.terms import Terms
 
@@ -21,6 +21,8 @@ CANDIDATES = np.array(
     [np.bincount(c, minlength=6) / 6 for c in itertools.combinations_with_replacement(range(6), 6)]
 )
 PRIOR = 6.0 * (CANDIDATES[:, 0] == 1) + 3 * CANDIDATES[:, 0]  # In nats. A line has about half.
+SIDES = np.array([-1, -1, 0, 1, 1])  # Of the rows, on which each bend lies.
+HEAP, FEWEST = 8, 10  # A tie wider than so many gaps is left aside, if so many rows remain.
 JUDGED_ROWS = 2048  # By which the candidates' slopes are judged.
 TRIMMED = 0.03  # No more of the rows than this are outliers, on each side.
 RIDGE = 3.0
@@ -34,65 +36,90 @@ class ResponseScale(Warp):
     limits: Any = None  # Warped. Beyond these, an outlier pulls no further.
     usual_slope: Any = None
 
+    def _inside(self, values: Array) -> tuple[Array, Array, Array]:
+        """The values drawn in smoothly, the slope of that, and the slope at the nearer end."""
+        end, length = within(values, *self.ends), self.lengths.min() / 2
+        turn = jnp.tanh((values - end) / length)
+        return end + length * turn, 1 - turn**2, super().slope(end)
+
     def __call__(self, values: Array) -> Array:
-        inside = within(values, *self.ends)
-        return super().__call__(inside) + (values - inside) * self.slope(inside)
+        inside, _, straight = self._inside(values)
+        return super().__call__(inside) + (values - inside) * straight
 
     def slope(self, values: Array) -> Array:
-        return super().slope(within(values, *self.ends))
+        inside, share, straight = self._inside(values)
+        return share * super().slope(inside) + (1 - share) * straight
 
     def tame(self, values: Array) -> Array:
         return jnp.clip(self(values), *self.limits)
 
 
-def choose_scale(sample: Sample, terms: Terms, basis: Array, weights: PerRow) -> ResponseScale:
-    """The candidates' posterior mean. Their bends lie outside the data or at its middle."""
-    y, count = sample.y.values[:, 0], sample.live.sum()
-    ordered = jnp.where(np.arange(len(y)) < count, y[sample.ranking()], jnp.inf)
-    trimmed = (TRIMMED * count).astype(int)
-    low = jnp.minimum(2 * sample.y.fences[0, 0], ordered[trimmed])
-    high = jnp.maximum(2 * sample.y.fences[1, 0], ordered[count - 1 - trimmed])
-    weights *= (y >= low) & (y <= high)
-    first, last, total = (ordered < low).sum(), (ordered <= high).sum() - 1, weights.sum()
-
-    def quantiles(levels: Any) -> Array:
-        return ordered[first + jnp.round(levels * (last - first)).astype(int)]
-
-    least, lower, middle, upper, most = quantiles(np.array([0, 0.1, 0.5, 0.9, 1]))
-    spans = [lower - least, middle - least, (upper - lower) / 4, most - middle, most - upper]
-    # A heap at an end must not draw a bend onto itself.
-    heap = jnp.stack(
-        [lower == least, middle == least, upper == lower, most == middle, most == upper]
+def _bends(ordered: Array, count: Array, gap: Scalar) -> tuple[Array, Array]:
+    """Places and lengths: two bends under the rows, one at their middle and two above them."""
+    least, lower, middle, upper, most = _quantiles(ordered, count, np.array([0, 0.1, 0.5, 0.9, 1]))
+    spans = jnp.stack(
+        [lower - least, middle - least, (upper - lower) / 4, most - middle, most - upper]
     )
-    lengths = jnp.where(heap, 1, jnp.stack(spans)) / 2 + sample.y.ties.gap[0] + 1e-6
-    places = jnp.stack([least, least, middle, most, most]) + np.array([-1, -1, 0, 1, 1]) * lengths
+    lengths = jnp.where(spans > 0, spans, 1) / 2 + gap + 1e-6
+    return jnp.stack([least, least, middle, most, most]) + SIDES * lengths, lengths
 
-    inside = jnp.clip(y, low, high)
+
+def _quantiles(ordered: Array, count: Array, levels: np.ndarray) -> Array:
+    return ordered[jnp.round(levels * (count - 1)).astype(int)]
+
+
+def _usual_range(sample: Sample) -> tuple[Array, Array]:
+    """The least y and the greatest, and the same of the rows that are not outliers."""
+    y, count = sample.y.values[sample.ranking(), 0], sample.live.sum()
+    least, lower, upper, most = _quantiles(y, count, np.array([0, TRIMMED, 1 - TRIMMED, 1]))
+    low, high = 2 * sample.y.fences[:, 0]
+    usual = (
+        (np.arange(len(y)) < count)
+        & (y >= jnp.minimum(low, lower))
+        & (y <= jnp.maximum(high, upper))
+    )
+    inner = y.min(where=usual, initial=jnp.inf), y.max(where=usual, initial=-jnp.inf)
+    return jnp.stack([least, most]), jnp.stack(inner)
+
+
+def choose_scale(sample: Sample, terms: Terms, basis: Array, weights: PerRow) -> ResponseScale:
+    """The posterior mean of the candidates."""
+    y, ties, (ends, usual) = sample.y.values[:, 0], sample.y.ties, _usual_range(sample)
+    everyone = weights * (y >= usual[0]) * (y <= usual[1])
+    # A heap would draw a bend onto itself.
+    weights = everyone * (ties.resolution[:, 0] <= HEAP * ties.gap[0])
+    weights = jnp.where((weights > 0).sum() < FEWEST, everyone, weights)
+    ordered, count, total = (
+        jnp.sort(jnp.where(weights > 0, y, jnp.inf)),
+        (weights > 0).sum(),
+        weights.sum(),
+    )
+    places, lengths = _bends(ordered, count, ties.gap[0])
+
+    inside = within(y, *usual)
     curves = jnp.column_stack([inside, arcsinh((inside[:, None] - places) / lengths)])
-    means = dot(weights, curves) / total
-    products = dot((curves - means).T * weights, curves - means) / total
-    sizes = jnp.sqrt(jnp.diag(products) + 1e-12)
-    candidates = CANDIDATES / sizes
+    centred = curves - dot(weights, curves) / total
+    products = dot(centred.T * weights, centred) / total
+    candidates = CANDIDATES * lax.rsqrt(jnp.diag(products) + 1e-12)
 
     ridge = RIDGE * jnp.maximum(1, 3 * terms.width**2 / total) * terms.groups().sum(1)
     root = posterior_root(dot(basis.T * weights, basis), ridge)
-    explained = dot(root, dot(basis.T * weights, curves - means))
+    explained = dot(root, dot(basis.T * weights, centred))
     residual = products - dot(explained.T, explained) / total
     noise = jnp.maximum((dot(candidates, residual) * candidates).sum(1), 1e-6)
 
-    judged = quantiles((np.arange(JUDGED_ROWS) + 0.5) / JUDGED_ROWS)[:, None]
-    slopes = jnp.hstack([jnp.ones_like(judged), jax.lax.rsqrt((judged - places) ** 2 + lengths**2)])
+    judged = _quantiles(ordered, count, (np.arange(JUDGED_ROWS) + 0.5) / JUDGED_ROWS)[:, None]
+    slopes = jnp.hstack([jnp.ones_like(judged), lax.rsqrt((judged - places) ** 2 + lengths**2)])
     likelihood = jnp.log(dot(slopes, candidates.T)).mean(0) - jnp.log(noise) / 2
-    shares = dot(jax.nn.softmax(total * likelihood + PRIOR), candidates)
-    unit = jnp.sqrt(dot(dot(shares, products), shares))
-    scale = ResponseScale(
-        shares[:1],
-        shares[None, 1:],
-        places[None],
-        lengths[None],
-        dot(shares, means),
-        unit,
-        ordered[jnp.stack([0, count - 1])],
-    )
-    limits = scale(jnp.stack([least, most])[:, None])[:, 0] + np.array([-REACH, REACH])
-    return scale.replace(limits=limits, usual_slope=scale.slope(middle[None])[0])
+    # Kernels are mirrored at a bound. Where y fills its support, a bend would pile them up there.
+    filled = (abs(sample.y.bounds[:, 0] - usual) < lengths[np.array([0, -1])]).all()
+    prior = jnp.where(filled & (CANDIDATES[:, 1:] @ abs(SIDES) > 0), -jnp.inf, PRIOR)
+    shares = dot(jax.nn.softmax(total * likelihood + prior), candidates)
+
+    warped, everyone = dot(curves, shares), everyone / everyone.sum()
+    zero = dot(everyone, warped)
+    unit = jnp.sqrt(dot(everyone, (warped - zero) ** 2) + 1e-12)
+    limits = (jnp.stack([warped.min(), warped.max()]) - zero) / unit + np.array([-REACH, REACH])
+    slope = dot(slopes[JUDGED_ROWS // 2], shares) / unit
+    bends = (part[None] for part in (shares[1:], places, lengths))
+    return ResponseScale(shares[:1], *bends, zero, unit, ends, limits, slope)  # type: ignore[call-arg]

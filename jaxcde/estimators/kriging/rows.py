@@ -46,7 +46,7 @@ def folds_of(sample: Sample) -> Rows:
 def fold_weights(sample: Sample) -> Float[Array, "folds n"]:
     """Without each fold. A sample too small to spare one keeps a trace of it."""
     kept = folds_of(sample) != np.arange(FOLDS)[:, None]
-    weights = sample.probabilities * sample.size
+    weights = sample.probabilities * sample.distinct_size
     return weights * jnp.where(kept, 1, 1e-3 * ((weights * kept).sum(1, keepdims=True) <= 0))
 
 
@@ -90,12 +90,13 @@ def arrange(sample: Sample, terms: Terms, scale: ResponseScale, additive: Additi
         return jax.vmap(features_of, (None, None, 0), 1)(terms, expansion, additive.coefficients)
 
     targets = scale(sample.y.values)[:, 0]
+    weights = (sample.probabilities * sample.distinct_size)[source] * live
     return Arranged(
         map_tiles(features, source, TILE // len(terms.kind)).swapaxes(0, 1),
         targets[source],
-        (sample.probabilities * sample.size)[source] * live,
+        weights,
         source,
         Labels(sample.copies.values[source]),
         sample.groups and sample.groups.replace(values=sample.groups.values[source]),
-        Nodes.of(targets[ranking], count, targets[source[:ANCHORS]]),
+        Nodes.of(targets, sample.live, targets[source[:ANCHORS]], weights[:ANCHORS]),
     )

@@ -21,7 +21,8 @@ from jaxcde.engine.programs import padded_size
 NONE, CONSTANT, LINE, RAMP, WAVE, LEVEL, MISSING = range(7)  # The kinds of term.
 PLAIN, RANK, EFFECT = range(3)  # The views that the metric has of a column.
 MAX_COLUMNS = 4000
-RAMPS, MOST_RAMPS = 400, 2048  # Of all columns together: as a rule, and at the most.
+RAMPS = 400  # Of all columns together.
+MOST_CURVED = 512  # With more columns, each has only a line.
 RAMPS_A_COLUMN = 2, 24
 RAMPS_A_ROOT = 0.7  # For each root of the number of rows.
 RAMP_LENGTH = 0.6  # Of its cell.
@@ -75,8 +76,8 @@ def terms_of(sample: Sample) -> Terms:
             "Pass fewer, or `fit` another estimator."
         )
     xp, x, lined = namespace(sample), block.with_gaps(), _on_a_line(block.columns)
-    most = min(int(np.clip(RAMPS // d, *RAMPS_A_COLUMN)), MOST_RAMPS // d)
-    cells = xp.minimum(xp.maximum(RAMPS_A_ROOT * sample.size**0.5, 2).astype(int), most)
+    most = int(np.clip(RAMPS // d, *RAMPS_A_COLUMN)) * (d <= MOST_CURVED)
+    cells = xp.minimum(xp.maximum(RAMPS_A_ROOT * sample.distinct_size**0.5, 2).astype(int), most)
     levels = [len(column.levels) for column in block.columns]
     most_levels = max(k for k in range(LEVELS + 1) if np.minimum(levels, k).sum() <= LEVELS)
 
