@@ -80,7 +80,7 @@ def _rounded_up(count: int, sizes: int, step: int) -> int:
 def padded_size(rows: int, coarse: bool = False) -> int:
     """`coarse` suits a program that is slow to compile, and whose time is linear in the rows."""
     if coarse and rows <= LARGE:
-        return _rounded_up(rows, 2, 64)
+        return _rounded_up(rows, 2 if rows <= 2 * SMALL else 4, 64)
     return _rounded_up(rows, 8 if rows <= LARGE else 16, 32)
 
 

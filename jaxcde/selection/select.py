@@ -22,7 +22,8 @@ M = TypeVar("M", bound=Model)
 
 BATCH, BATCH_STEPS, FULL_STEPS = 128, 120, 200
 LONG_ON_BATCHES, LONG_ON_ALL = 1024, 5120  # Rows, beyond which a search runs in legs.
-ROWS_A_STEP, MOST_STEPS = 64, 320  # A cross-fitted model takes more steps on more rows.
+CROSSED_BATCH = 96
+ROWS_A_STEP, MOST_STEPS = 64, 400  # A cross-fitted model takes more steps on more rows.
 DEAR_STEPS = 2**17  # From so many rows, a step costs much and the loss has a noise of `WORTHLESS`.
 WORTHLESS = 3e-6  # In nats.
 
@@ -60,7 +61,7 @@ def select(
         if not isinstance(optimizer, optax.GradientTransformation):  # Such as `optax.MultiSteps`.
             optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     if batch is None and space.batched and not isinstance(loss, Function):
-        batch = BATCH
+        batch = CROSSED_BATCH if model.folds else BATCH
     batch = None if batch is None else check_count(batch, "batch") * loss.batchable
     crossed = bool(model.folds and batch and getattr(loss, "criterion", "") == "likelihood")
     if max_steps is None and crossed:

@@ -32,7 +32,7 @@ class Local(NamedTuple):
     kriged: Kriged
     targets: Float[Array, " neighbours"]
     slides: Float[Array, " neighbours"]  # The additive mean here, less that at each.
-    anchors: Float[Array, "3 anchors"]  # Squared distances: in the metric, the mean and the spread.
+    anchors: list[Array]  # Their squared distances: in the metric, the mean and the spread.
     weights: Float[Array, " anchors"]
     log_size: Scalar  # The additive model's.
     leverage: Scalar
@@ -158,7 +158,7 @@ def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> M
     near_variances = (scale * (NARROWEST + 1.5 * rule * jnp.exp(own.width + growth))) ** 2
 
     rates = jnp.exp(0.75 * params["wide"][:3] + np.array([1, 1, 0]))
-    wide = local.weights / (1 + sum(rates[:, None] * local.anchors)) ** 4
+    wide = local.weights / (1 + sum(rate * each for rate, each in zip(rates, local.anchors))) ** 4
     wide = _normalised(dot(wide, nodes.shares) + 1e-30)
     size, power = params["wide"][3:]
     smoothing = 0.8 * rule * local.noise * jnp.exp(size / 2 - 0.3 * (1 + power) * nodes.crowding)

@@ -72,7 +72,7 @@ COMMON_PULL, SPREAD_PULL = 0.3, 2.0  # On the mean of the log bandwidths, and on
 # Beside the log score, the tuning follows that of a Student t at the centre and the scale.
 STUDENT, STUDENT_FREEDOM, STUDENT_SCALE = 0.5, 8, 0.9
 SHAPE_SHARE = 0.2  # The weight of the log score itself, in the tuning of a metric.
-LEAST_RELEVANCE = 0.01  # Of a covariate that is printed.
+LEAST_RELEVANCE, CHANCE = 0.005, 4  # Of a covariate that is printed: in all, and times the rows.
 LONGEST_TILE = 2**13
 
 
@@ -196,11 +196,8 @@ class LocalKriging(Learned):
         if not printable(self):
             return head
         shares, names = np.asarray(self.relevance), self.sample.x.names("x")
-        order = [
-            k
-            for k in np.argsort(-shares)
-            if shares[k] >= max(LEAST_RELEVANCE, 3 / float(self.sample.distinct_size))
-        ]
+        least = max(LEAST_RELEVANCE, CHANCE / to_host(self.sample).distinct_size)
+        order = [k for k in np.argsort(-shares) if shares[k] >= least]
         listed = brief([f"{names[k]} {shares[k]:.0%}" for k in order]) or "none"
         return f"{head}\n  covariates that matter, by their share of the variance: {listed}"
 
@@ -270,12 +267,12 @@ class LocalKriging(Learned):
         )
         squares = jnp.maximum(squares[:ANCHORS], 0)
         shares = weights[:ANCHORS] / (weights[:ANCHORS].sum() + 1e-12)
-        apart = (fold.features[:ANCHORS, -2:].T - here[-2:, None]) ** 2
+        apart = [(fold.features[:ANCHORS, k] - here[k]) ** 2 for k in (-2, -1)]
         return Local(
             kriged,
             targets,
             here[-2] - features[:, -2],
-            jnp.vstack([squares / (dot(shares, squares) + 1e-9), apart]),
+            [squares / (dot(shares, squares) + 1e-9), *apart],
             shares,
             here[-1],
             jnp.maximum(dot(dot(expansion.basis, additive.covariance), expansion.basis), 0),
