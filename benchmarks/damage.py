@@ -34,6 +34,11 @@ def scores(estimator, seed):
 
 
 header("Mean (worst) of 20 samples", "clean score", *DAMAGE, "times 1e6")
-for name in sys.argv[1:] or ["double_kernel", "quantile_copula", "local_polynomial", "ensemble"]:
+for name in sys.argv[1:] or [
+    "double_kernel",
+    "quantile_copula",
+    "local_polynomial",
+    "local_kriging",
+]:
     table = np.array([scores(getattr(cde, name), seed) for seed in range(20)])
     row(f"`{name}`", *(f"{a:.3f} ({b:.3f})" for a, b in zip(table.mean(0), table.max(0))))

@@ -19,7 +19,8 @@ from jaxcde import diagnostics
 
 KEY, GRID = jax.random.key(0), np.linspace(0, 9, 100)
 ESTIMATORS = [
-    *("double_kernel", "quantile_copula", "local_polynomial", "local_parametric", "ensemble"),
+    *("double_kernel", "quantile_copula", "local_polynomial", "local_parametric"),
+    *("local_kriging", "ensemble"),
     *("adaptive_kernel", "trend_kernel", "full_bandwidth", "kernel_density", "kernel_regression"),
 ]
 

@@ -19,10 +19,8 @@ import jaxcde as cde
 
 
 def jaxcde(x, y, test_x, test_y):
-    model = cde.fit(x, y)
-    return np.asarray(cde.quantile(model, test_x, LEVELS)), np.asarray(
-        cde.log_pdf(model, test_x, test_y)
-    )
+    given = cde.predict(cde.fit(x, y), test_x)
+    return np.asarray(given.quantile(LEVELS)), np.asarray(given.log_pdf(test_y))
 
 
 def measured(method, *parts):
@@ -63,7 +61,6 @@ for path in map(Path, sys.argv[1:]):
         f"{trees[2]:.1f}",
     )
 ratios, leads, times = np.transpose(found)
-print(
-    f"Geometric means: CRPS {np.exp(np.log(ratios).mean()):.3f}, time {np.exp(np.log(times).mean()):.2f}"
-)
+ratio, took = np.exp(np.log([ratios, times]).mean(1))
+print(f"Geometric means: CRPS {ratio:.3f}, time {took:.2f}")
 print(f"Mean lead: {leads.mean():.3f}")

@@ -106,7 +106,7 @@ def test_a_partial_of_the_loss_is_the_same_search():
     first, second = (
         cde.select(model, loss=f) for f in (cde.loo_loss, functools.partial(cde.loo_loss))
     )
-    assert first[1].loss == second[1].loss and first[1].steps == second[1].steps == 120
+    assert first[1].loss == second[1].loss and first[1].steps == second[1].steps == 100
 
 
 def test_batches_with_a_loss_that_takes_no_rows():

@@ -63,8 +63,8 @@ class Column:
         if traced(values):  # Text cannot be traced, so it comes as positions.
             known = self.levels if self.numeric else range(len(self.levels))
             match = values[..., None] == jnp.asarray(known)
-            other = jnp.where(jnp.isnan(values), jnp.nan, other)
-            return jnp.where(match.any(-1), match.argmax(-1), other)
+            unmatched = jnp.where(jnp.isnan(values), jnp.nan, other)
+            return jnp.where(match.any(-1), match.argmax(-1), unmatched)
         values, absent = np.ma.getdata(values), is_missing(values)
         levels = self.levels
         if values.dtype.kind == "f" and self.numeric:  # 0.1 in float32 is still the level 0.1.

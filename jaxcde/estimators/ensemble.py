@@ -1,4 +1,4 @@
-"""The default of `fit`."""
+"""Two learned estimators together. `fit` takes it for a response that is not one number."""
 
 from typing import Any, Unpack
 

@@ -109,7 +109,7 @@ class Smoother(Model):
 
     refused: ClassVar[tuple[str, ...]] = ()  # The options that it does not take.
 
-    def rule(self, dimensions: int | None = None) -> Any:
+    def rule(self, dimensions: Any = None) -> Any:
         """The normal reference rule for so many smooth columns, by default all of the sample's."""
         if dimensions is None:
             dimensions = sum(not c.levels for c in self.sample.x.columns + self.sample.y.columns)

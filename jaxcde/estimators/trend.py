@@ -71,7 +71,7 @@ class TrendKernel(AdaptiveKernel):
             )
         if len(sample) > MAX_ROWS:
             raise ValueError(
-                f"x has {len(sample):,} rows, and trend_kernel, a part of the default, takes up to "
+                f"x has {len(sample):,} rows, and trend_kernel, a part of ensemble, takes up to "
                 f"{MAX_ROWS:,}. Pass a subsample, or `fit` estimator=adaptive_kernel."
             )
         if "centres" in given:

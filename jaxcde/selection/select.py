@@ -23,7 +23,7 @@ M = TypeVar("M", bound=Model)
 BATCH, BATCH_STEPS, FULL_STEPS = 128, 120, 200
 LONG_ON_BATCHES, LONG_ON_ALL = 1024, 5120  # Rows, beyond which a search runs in legs.
 CROSSED_BATCH = 96
-ROWS_A_STEP, MOST_STEPS = 64, 400  # A cross-fitted model takes more steps on more rows.
+CROSSED_STEPS, ROWS_A_STEP = (100, 300), 128  # A cross-fitted model takes more on more rows.
 DEAR_STEPS = 2**17  # From so many rows, a step costs much and the loss has a noise of `WORTHLESS`.
 WORTHLESS = 3e-6  # In nats.
 
@@ -44,8 +44,8 @@ def select(
     it only once, pass the same `optimizer` and `loss` objects each time.
 
     With `batch`, each step scores only so many left-out rows, if the loss takes `rows`, and the
-    default is 120 steps of Adam. Under `loo_loss` or a batchable `Loss`, that is how `ensemble` and
-    its members are tuned, and with `engine="auto"` any large sample that no lattice serves. A long
+    default is 120 steps of Adam. Under `loo_loss` or a batchable `Loss`, that is how the learned
+    estimators are tuned, and with `engine="auto"` any large sample that no lattice serves. A long
     search outside `jit` shows its progress on a terminal or in a notebook, and can be interrupted.
 
     >>> import jaxcde as cde
@@ -65,9 +65,7 @@ def select(
     batch = None if batch is None else check_count(batch, "batch") * loss.batchable
     crossed = bool(model.folds and batch and getattr(loss, "criterion", "") == "likelihood")
     if max_steps is None and crossed:
-        max_steps = namespace(host).clip(
-            host.sample.live.sum() // ROWS_A_STEP, BATCH_STEPS, MOST_STEPS
-        )
+        max_steps = namespace(host).clip(host.sample.live.sum() // ROWS_A_STEP, *CROSSED_STEPS)
     elif max_steps is None:
         max_steps = BATCH_STEPS if batch else FULL_STEPS
     max_steps = max_steps if traced(max_steps) else check_count(max_steps, "max_steps")

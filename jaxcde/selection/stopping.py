@@ -182,7 +182,8 @@ class OnFolds(OnBatches):
         return value, weight * (after != 0)
 
     def going(self, state: State) -> Flag:
-        rounds = jnp.minimum(self.surrogate.folds * self.batches, REPORTED_BATCHES)
+        rounds = self.surrogate.folds * self.batches
+        rounds = jnp.where(rounds > REPORTED_BATCHES, REPORTED_BATCHES // 2, rounds)
         return state.steps <= self.max_steps + rounds
 
     def default_optimizer(self) -> optax.GradientTransformation:

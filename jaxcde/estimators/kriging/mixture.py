@@ -22,8 +22,14 @@ SIGNAL_RATE = 0.1  # A signal's effect on a setting, for a parameter of 1.
 SHARES = np.array([-1.0, -1.5, 0.8, 0.8, -2.5])
 OFFSETS, LOG_WIDTHS = np.array([-0.2, 0.2, 0]), np.array([-0.05, -0.05, 0.8])  # Of the normals.
 TAILS, TAIL_WIDTHS = np.array([1e-3, 2e-5]), np.array([4.0, 16.0])
+DISTRUST = np.array([4, 4, 0, 0, 0])  # How fast each share falls with the doubt.
+SCALE_STEP, SHARE_STEP, OFFSET_STEP, WIDE_STEP = 0.6, 1.5, 0.3, 0.75  # For a setting of 1.
+# Where the kernels start: the powers of the distance in a weight and in a width, and the widths.
+NEAR_POWER, NEAR_GROWTH, NEAR_WIDTH = 1.5, 0.15, 1.5
+WIDE_POWER, WIDE_RATES, WIDE_WIDTH, CROWDING = 4, (1, 1, 0), 0.8, 0.3
+FURTHEST_PULL = 8  # In scales, of one neighbour on the near kernels' mean.
 NARROWEST = 0.05  # Of a near kernel, over the scale.
-RESOLUTION = 0.03  # The least width of any kernel, over its distance from the centre.
+RESOLUTION = 0.04  # The least width of any kernel, over its distance from the centre.
 
 
 class Local(NamedTuple):
@@ -81,7 +87,12 @@ class Settings(NamedTuple):
 
 def no_parameters() -> dict[str, np.ndarray]:
     outputs = len(Settings._fields) + len(SHARES) + 2 * len(OFFSETS)
-    sizes = {"settings": outputs, "signals": (SIGNALS, outputs), "blend": 2, "wide": 5}
+    sizes: dict[str, Any] = {
+        "settings": outputs,
+        "signals": (SIGNALS, outputs),
+        "blend": 2,
+        "wide": 5,
+    }
     return {name: np.zeros(size) for name, size in sizes.items()}
 
 
@@ -122,60 +133,66 @@ def blend(params: dict[str, Any], rows: Any) -> Any:
     return 1 + params["blend"] * xp.stack([xp.minimum(0.5, 4 * rows**-0.5), 0.4])
 
 
+def _near(
+    own: Settings, local: Local, nearness: Array, centre: Scalar, scale: Scalar, rule: Scalar
+) -> Components:
+    """A kernel at each neighbour's y, the narrower the nearer it is."""
+    exponents = (
+        -NEAR_POWER * jnp.exp(own.sharpness / 2) * jnp.log(nearness + jnp.exp(own.reach - 3))
+    )
+    weights = local.kriged.weights * jnp.exp(exponents - jax.lax.stop_gradient(exponents.max()))
+    weights = _normalised(weights + 1e-30)
+    places = local.targets + jax.nn.sigmoid(2 * own.slide) * local.slides
+    misses = (places - centre) / scale
+    drift = scale * dot(weights, misses * jax.lax.rsqrt(1 + (misses / FURTHEST_PULL) ** 2))
+    growth = NEAR_GROWTH * (1 + own.growth) * jnp.log(nearness + 1e-4)
+    widths = scale * (NARROWEST + NEAR_WIDTH * rule * jnp.exp(own.width + growth))
+    return Components(weights, places - jax.nn.sigmoid(2 * own.pull - 1) * drift, widths**2)
+
+
+def _wide(params: Array, local: Local, nodes: Nodes, rule: Scalar) -> Components:
+    """A double kernel on the anchors, with heavy-tailed weights and narrower where y is dense."""
+    *rates, size, power = params
+    terms = zip(rates, WIDE_RATES, local.anchors)
+    squares = sum(jnp.exp(WIDE_STEP * rate + start) * each for rate, start, each in terms)
+    weights = _normalised(dot(local.weights / (1 + squares) ** WIDE_POWER, nodes.shares) + 1e-30)
+    widths = (
+        WIDE_WIDTH
+        * rule
+        * local.noise
+        * jnp.exp(size / 2 - CROWDING * (1 + power) * nodes.crowding)
+    )
+    return Components(weights, nodes.places, nodes.widths**2 + widths**2)
+
+
 def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> Mixed:
     """The components, as `Normals` takes them. With few `rows`, the kernels start wider."""
     kriged, rule = local.kriged, jnp.minimum(rows, len(nodes.shares) + 0.0) ** -0.2
     nearness = kriged.squares / (dot(_normalised(kriged.weights), kriged.squares) + 1e-9)
     log_scale = jnp.log(kriged.variance) / 2 + jnp.log(kriged.roughness) / 4 + local.log_size / 2
-    linear = params["settings"] / 2 + SIGNAL_RATE * dot(
-        _signals(local, nearness, log_scale), params["signals"]
-    )
-    own, shares, offsets, widths = jnp.split(
-        linear, np.cumsum([len(Settings._fields), len(SHARES), len(OFFSETS)])
-    )
-    own = Settings(*own)
+    signals = _signals(local, nearness, log_scale)
+    linear = params["settings"] / 2 + SIGNAL_RATE * dot(signals, params["signals"])
+    ends = np.cumsum([len(Settings._fields), len(SHARES), len(OFFSETS)])
+    settings, shares, offsets, widths = jnp.split(linear, ends)
+    own, (whole, part) = Settings(*settings), blend(params, rows)
 
-    whole, part = blend(params, rows)
     centre = whole * (kriged.trend + part * local.noise * kriged.correction)
-    known = (local.noise * jnp.exp(log_scale + 0.6 * own.scale)) ** 2 * (1 + local.leverage)
+    known = (local.noise * jnp.exp(log_scale + SCALE_STEP * own.scale)) ** 2 * (1 + local.leverage)
     scale = jnp.sqrt(known + local.doubt)
     # Kernels cannot extrapolate, so they give way where there is doubt.
-    trust = (known / scale**2) ** (4 * (np.arange(len(SHARES)) < 2))
-    shares = _normalised(jax.nn.softmax(SHARES + 1.5 * shares) * trust) * (1 - TAILS.sum())
+    trust = (known / scale**2) ** DISTRUST
+    shares = _normalised(jax.nn.softmax(SHARES + SHARE_STEP * shares) * trust) * (1 - TAILS.sum())
 
-    exponents = jnp.log(nearness + jnp.exp(own.reach - 3)) * -1.5 * jnp.exp(own.sharpness / 2)
-    near = _normalised(
-        kriged.weights * jnp.exp(exponents - jax.lax.stop_gradient(exponents.max())) + 1e-30
-    )
-    places = local.targets + jax.nn.sigmoid(2 * own.slide) * local.slides
-    misses = (places - centre) / scale
-    places -= (
-        jax.nn.sigmoid(2 * own.pull - 1)
-        * scale
-        * dot(near, misses * (1 + (misses / 8) ** 2) ** -0.5)
-    )
-    growth = 0.15 * (1 + own.growth) * jnp.log(nearness + 1e-4)
-    near_variances = (scale * (NARROWEST + 1.5 * rule * jnp.exp(own.width + growth))) ** 2
-
-    rates = jnp.exp(0.75 * params["wide"][:3] + np.array([1, 1, 0]))
-    wide = local.weights / (1 + sum(rate * each for rate, each in zip(rates, local.anchors))) ** 4
-    wide = _normalised(dot(wide, nodes.shares) + 1e-30)
-    size, power = params["wide"][3:]
-    smoothing = 0.8 * rule * local.noise * jnp.exp(size / 2 - 0.3 * (1 + power) * nodes.crowding)
-    wide_variances = nodes.widths**2 + smoothing**2
-
-    normal_widths = scale * jnp.append(jnp.exp(LOG_WIDTHS + widths / 2), TAIL_WIDTHS)
-    components = Components(
-        jnp.concatenate([shares[0] * near, shares[1] * wide, shares[2:], TAILS]),
-        jnp.concatenate(
-            [places, nodes.places, centre + scale * jnp.pad(OFFSETS + 0.3 * offsets, (0, 2))]
-        ),
-        jnp.concatenate([near_variances, wide_variances, normal_widths**2]),
-    )
+    near = _near(own, local, nearness, centre, scale, rule)
+    wide = _wide(params["wide"], local, nodes, rule)
+    places = centre + scale * jnp.pad(OFFSETS + OFFSET_STEP * offsets, (0, len(TAILS)))
+    widths = scale * jnp.append(jnp.exp(LOG_WIDTHS + widths / 2), TAIL_WIDTHS)
+    weights = [shares[0] * near.weights, shares[1] * wide.weights, shares[2:], TAILS]
+    means = jnp.concatenate([near.means, wide.means, places])
+    variances = jnp.concatenate([near.variances, wide.variances, widths**2])
     # So one table of the usual size resolves them all.
-    spans = (components.means - components.means[-1]) ** 2 + 4 * normal_widths[2] ** 2
-    components = components._replace(variances=components.variances + RESOLUTION**2 * spans)
-    return Mixed(components, centre, scale)
+    variances += RESOLUTION**2 * ((means - centre) ** 2 + 4 * widths[2] ** 2)
+    return Mixed(Components(jnp.concatenate(weights), means, variances), centre, scale)
 
 
 def average(folds: Components) -> Components:

@@ -34,16 +34,17 @@ class Metric(NamedTuple):
         return jnp.concatenate([first + dot(first, self.mixing), scaled[..., count:]], -1)
 
     def norms(self, rows: Float[Array, "n features"]) -> PerRow:
-        """Their squared lengths, with no copy of them made."""
-        count = len(self.mixing)
-        plain = ((rows[:, count:] * self.rates[count:]) ** 2).sum(1)
-        first = self._replace(rates=self.rates[:count])(rows[:, :count])
-        return plain + (first * first).sum(1)
+        """Their squared lengths. To slice the rows would copy them."""
+        count, size = len(self.mixing), len(self.rates)
+        norms = ((rows * (self.rates * (np.arange(size) >= count))) ** 2).sum(1)
+        if count:
+            norms += (dot(rows, self(jnp.eye(size))[:, :count]) ** 2).sum(1)
+        return lax.optimization_barrier(norms)  # Fused with `squares`, it would slow the product.
 
     def squares(self, features: Array, rows: Array, norms: PerRow) -> PerRow:
         """The squared distance from one point to every row, by a matrix product."""
         point = self(features)
-        pulled = self._replace(rates=1.0, mixing=self.mixing.T)(point) * self.rates
+        pulled = Metric(jnp.ones_like(self.rates), self.mixing.T)(point) * self.rates
         products = lax.dot_general(pulled, rows, (((0,), (1,)), ((), ())), "highest")
         return dot(point, point) + norms - 2 * products
 

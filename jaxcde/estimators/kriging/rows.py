@@ -62,6 +62,7 @@ class Arranged(NamedTuple):
 
     features: Float[Array, "folds n features"]
     targets: PerRow
+    limits: Array  # Beyond these, an outlier pulls no further.
     weights: PerRow
     source: Rows  # Each one's position in the sample.
     copies: Labels
@@ -80,8 +81,8 @@ class Arranged(NamedTuple):
 
 def arrange(sample: Sample, terms: Terms, scale: ResponseScale, additive: Additive) -> Arranged:
     count, size = sample.live.sum(), max(-(-len(sample) // BLOCK) * BLOCK, 2 * NEIGHBOURS)
-    ranks, ranking = np.arange(size, dtype="uint32"), sample.ranking()
-    ranks = jnp.argsort(jnp.where(ranks < count, (ranks * GOLDEN + 2**31) >> 1, np.uint32(2**31)))
+    steps, ranking = np.arange(size, dtype="uint32"), sample.ranking()
+    ranks = jnp.argsort(jnp.where(steps < count, (steps * GOLDEN + 2**31) >> 1, np.uint32(2**31)))
     live = ranks < count
     source = ranking[jnp.where(live, ranks, 0)]
 
@@ -94,6 +95,7 @@ def arrange(sample: Sample, terms: Terms, scale: ResponseScale, additive: Additi
     return Arranged(
         map_tiles(features, source, TILE // len(terms.kind)).swapaxes(0, 1),
         targets[source],
+        scale.limits,
         weights,
         source,
         Labels(sample.copies.values[source]),
