@@ -179,7 +179,9 @@ class OnFolds(OnBatches):
         rows, fresh = (jnp.roll(a, turn // self.batches) for a in self.rows(state, turn))
         fresh &= (after <= 0) | model.blind(rows)
         value, weight = self.loss.on_batch(params, model, rows, fresh)
-        return value, weight * (after != 0)
+        # Among many parameters, Adam's jitter alone raises the penalty. That is no divergence.
+        penalty = lax.stop_gradient(model.replace(params=params).penalty()) * self.loss.robust  # type: ignore[attr-defined]
+        return value - (after <= 0) * penalty, weight * (after != 0)
 
     def going(self, state: State) -> Flag:
         rounds = self.surrogate.folds * self.batches

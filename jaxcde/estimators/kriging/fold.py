@@ -93,4 +93,5 @@ class Fold(NamedTuple):
             leverage=jnp.maximum(dot(dot(x.basis, additive.covariance), x.basis), 0),
             doubt=dot(x.doubt, additive.spreads[0, :-1] ** 2),
             noise=additive.noise,
+            curvature=rows.curvature,
         )

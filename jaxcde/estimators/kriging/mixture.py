@@ -19,10 +19,12 @@ NODES = 24  # Of y, on which the anchors' kernels are gathered.
 SIGNALS = 12
 SIGNAL_RATE = 0.1  # A signal's effect on a setting, for a parameter of 1.
 # The starting logs of the shares: near kernels, wide kernels, and three normals.
-SHARES = np.array([-1.0, -1.5, 0.8, 0.8, -2.5])
+SHARES = np.array([-1.0, -0.8, 0.8, 0.8, -2.5])
 OFFSETS, LOG_WIDTHS = np.array([-0.2, 0.2, 0]), np.array([-0.05, -0.05, 0.8])  # Of the normals.
-TAILS, TAIL_WIDTHS = np.array([1e-3, 2e-5]), np.array([4.0, 16.0])
+TAILS, TAIL_WIDTHS = np.array([1e-3, 2e-5]), np.array([2.5, 14.5])
+SHORTEST_TAIL = 1.5  # In scales, as are the `TAIL_WIDTHS` that add to it.
 DISTRUST = np.array([4, 4, 0, 0, 0])  # How fast each share falls with the doubt.
+WIDE = np.arange(len(SHARES)) == 1
 SCALE_STEP, SHARE_STEP, OFFSET_STEP, WIDE_STEP = 0.6, 1.5, 0.3, 0.75  # For a setting of 1.
 # Where the kernels start: the powers of the distance in a weight and in a width, and the widths.
 NEAR_POWER, NEAR_GROWTH, NEAR_WIDTH = 1.5, 0.15, 1.5
@@ -44,6 +46,7 @@ class Local(NamedTuple):
     leverage: Scalar
     doubt: Scalar  # The variance that is owed to unknown values, and to extrapolation.
     noise: Scalar
+    curvature: Scalar  # Of the scale of y.
 
 
 class Nodes(NamedTuple):
@@ -127,10 +130,11 @@ def _signals(local: Local, nearness: Array, log_scale: Scalar) -> Float[Array, "
     return jnp.append(3 * jnp.tanh(logs / 3), jnp.tanh(steps))
 
 
-def blend(params: dict[str, Any], rows: Any) -> Any:
+def blend(params: dict[str, Any], rows: Any, noise: Any) -> Any:
     """The shares of the whole prediction and of its kriged part. They fall if x says nothing."""
-    xp = namespace(params, rows)
-    return 1 + params["blend"] * xp.stack([xp.minimum(0.5, 4 * rows**-0.5), 0.4])
+    xp, (whole, part) = namespace(params, rows, noise), params["blend"]
+    # A step must stay small beside the noise, and many rows leave less to mend.
+    return 1 + whole * xp.minimum(0.5, 4 * rows**-0.5) * xp.minimum(1, 2 * noise), 1 + 0.4 * part
 
 
 def _near(
@@ -174,19 +178,23 @@ def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> M
     linear = params["settings"] / 2 + SIGNAL_RATE * dot(signals, params["signals"])
     ends = np.cumsum([len(Settings._fields), len(SHARES), len(OFFSETS)])
     settings, shares, offsets, widths = jnp.split(linear, ends)
-    own, (whole, part) = Settings(*settings), blend(params, rows)
+    own, (whole, part) = Settings(*settings), blend(params, rows, local.noise)
 
     centre = whole * (kriged.trend + part * local.noise * kriged.correction)
     known = (local.noise * jnp.exp(log_scale + SCALE_STEP * own.scale)) ** 2 * (1 + local.leverage)
     scale = jnp.sqrt(known + local.doubt)
-    # Kernels cannot extrapolate, so they give way where there is doubt.
-    trust = (known / scale**2) ** DISTRUST
-    shares = _normalised(jax.nn.softmax(SHARES + SHARE_STEP * shares) * trust) * (1 - TAILS.sum())
-
     near = _near(own, local, nearness, centre, scale, rule)
     wide = _wide(params["wide"], local, nodes, rule)
+    # Kernels cannot extrapolate, so they give way where there is doubt. Nor may the wide ones
+    # swamp the variance where x predicts closely.
+    excess = dot(wide.weights, (wide.means - centre) ** 2 + wide.variances) / scale**2
+    penalties = DISTRUST * jnp.log(scale**2 / known) + WIDE * jnp.log1p(excess)
+    shares = jax.nn.softmax(SHARES + SHARE_STEP * shares - penalties) * (1 - TAILS.sum())
+
     places = centre + scale * jnp.pad(OFFSETS + OFFSET_STEP * offsets, (0, len(TAILS)))
-    widths = scale * jnp.append(jnp.exp(LOG_WIDTHS + widths / 2), TAIL_WIDTHS)
+    # On a logarithmic scale the tails are long already, and wider ones would swamp the mean.
+    tails = SHORTEST_TAIL + TAIL_WIDTHS / (1 + TAIL_WIDTHS * local.curvature * scale)
+    widths = scale * jnp.append(jnp.exp(LOG_WIDTHS + widths / 2), tails)
     weights = [shares[0] * near.weights, shares[1] * wide.weights, shares[2:], TAILS]
     means = jnp.concatenate([near.means, wide.means, places])
     variances = jnp.concatenate([near.variances, wide.variances, widths**2])

@@ -147,7 +147,7 @@ class LocalKriging(Learned):
             start.noise,
             model.log_lengths(),
             Covariance(*shape["covariance"].T),
-            mixture.blend(shape["mixture"], model.sample.distinct_size),
+            mixture.blend(shape["mixture"], model.sample.distinct_size, start.noise.mean()),
         )
         return to_device(shares / namespace(shares).maximum(shares.sum(), 1))
 
@@ -191,9 +191,11 @@ class LocalKriging(Learned):
         return each(self.log_lengths(), shape, additive, rows.features), rows
 
     def _normals(self, components: Components) -> Normals:
-        """No kernel is narrower than y's resolution at its median."""
+        """No kernel is narrower than the step to which y was rounded, at its median."""
         y, warp = self.for_y(self.settings.kernel, None), self.start.scale
-        floor = (y.finest * y.block.ties.gap[0] * warp.usual_slope) ** 2 + 1e-10
+        ties, live = y.block.ties, self.sample.live
+        step = ties.gap[0] * ((ties.resolution[:, 0] > 0) & live).sum() / live.sum()
+        floor = (y.finest * step * warp.usual_slope) ** 2 + 1e-10
         bounds = y.kernels[0] if isinstance(y.kernels[0], Reflected) else None
         return Normals(components._replace(variances=components.variances + floor), warp, bounds)
 

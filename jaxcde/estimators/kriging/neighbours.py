@@ -109,7 +109,7 @@ def krige(
     # The last neighbours lie so close together that this gradient would drown the rest in noise.
     fade = lax.stop_gradient(fade) if tuning else fade
 
-    share = 1 + 0.3 * covariance.trend
+    share = 1 + jnp.minimum(0.3, 1.5 * noise) * covariance.trend
     residuals = (targets - share * additive[:, 0]) / noise
     weighed = fade * weights + 1e-12
     level = dot(weighed, residuals) / weighed.sum()

@@ -35,6 +35,7 @@ class ResponseScale(Warp):
     ends: Any = None  # The least y and the greatest.
     limits: Any = None  # Warped. Beyond these, an outlier pulls no further.
     usual_slope: Any = None
+    curvature: Any = None  # How fast the log of the slope changes with the warped y.
 
     def _inside(self, values: Array) -> tuple[Array, Array, Array]:
         """The values drawn in smoothly, the slope of that, and the slope at the nearer end."""
@@ -120,6 +121,8 @@ def choose_scale(sample: Sample, terms: Terms, basis: Array, weights: PerRow) ->
     zero = dot(everyone, warped)
     unit = jnp.sqrt(dot(everyone, (warped - zero) ** 2) + 1e-12)
     limits = (jnp.stack([warped.min(), warped.max()]) - zero) / unit + np.array([-REACH, REACH])
-    slope = dot(slopes[JUDGED_ROWS // 2], shares) / unit
+    quartiles = np.array([1, 2, 3]) * JUDGED_ROWS // 4
+    lower, slope, upper = dot(slopes[quartiles], shares) / unit
+    curvature = abs(jnp.log(upper / lower)) / (slope * jnp.ptp(judged[quartiles]) + 1e-9)
     bends = (part[None] for part in (shares[1:], places, lengths))
-    return ResponseScale(shares[:1], *bends, zero, unit, ends, limits, slope)  # type: ignore[call-arg]
+    return ResponseScale(shares[:1], *bends, zero, unit, ends, limits, slope, curvature)  # type: ignore[call-arg]

@@ -63,6 +63,7 @@ class Arranged(NamedTuple):
     features: Float[Array, "folds n features"]
     targets: PerRow
     limits: Array  # Beyond these, an outlier pulls no further.
+    curvature: Array  # Of the scale of y.
     weights: PerRow
     source: Rows  # Each one's position in the sample.
     copies: Labels
@@ -96,6 +97,7 @@ def arrange(sample: Sample, terms: Terms, scale: ResponseScale, additive: Additi
         map_tiles(features, source, TILE // len(terms.kind)).swapaxes(0, 1),
         targets[source],
         scale.limits,
+        scale.curvature,
         weights,
         source,
         Labels(sample.copies.values[source]),
