@@ -51,12 +51,21 @@ TUNED = {
         cde.stack([cde.double_kernel(FEW, WAGE, **PLAIN), cde.adaptive_kernel(FEW, WAGE, **PLAIN)])
     )[0],
 }
+GAPS = TABLE.assign(
+    age=TABLE["age"].mask(np.arange(N) % 7 == 1), job=TABLE["job"].mask(np.arange(N) == 9, "cook")
+)
+SINCE_VERSION_2 = {
+    "local_kriging": lambda: cde.fit(GAPS, WAGE, groups=GROUPS, **RICH),
+    "variable_density": lambda: cde.fit(WAGE, **PLAIN),
+}
 
 
 def answers(name, model):
     x = TABLE[:6].assign(age=TABLE["age"][:6] + 1.5)
     out = {"loss": cde.loo_loss(model.params, model)}
-    if name == "kernel_density":
+    if name == "local_kriging":
+        x = x.assign(age=GAPS["age"][:6] + 1.5, job=["nurse", "baker", None] * 2)
+    if name.endswith("density"):
         return out | {"log_pdf": cde.log_pdf(model, WAGE[:6]), "mean": cde.mean(model)}
     out["mean"] = cde.mean(model, x)
     if name == "kernel_regression":

@@ -8,12 +8,14 @@ import pandas as pd
 import pytest
 import reference as ref
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import jaxcde as cde
-from jaxcde.estimators.kriging.rows import folds_of
+from jaxcde.estimators.kriging.additive import fit_additive
+from jaxcde.estimators.kriging.neighbours import Covariance, krige, nearest
+from jaxcde.estimators.kriging.rows import fold_weights, folds_of
+from jaxcde.estimators.kriging.terms import RAMP
 
-pytestmark = pytest.mark.optimised
 KEY = jax.random.key(0)
 NOISE = stats.norm.entropy()
 
@@ -68,6 +70,7 @@ LAWS = {
 
 @pytest.mark.parametrize("name", LAWS)
 @pytest.mark.study(*list(LAWS)[2:])
+@pytest.mark.optimised(*list(LAWS)[2:])
 def test_it_is_neither_overconfident_nor_told_so(name):
     law, n, best = LAWS[name]
     score, coverage, own_score, own_coverage = judged(law, n, 1 if n > 500 else 6 if n < 100 else 3)
@@ -78,7 +81,7 @@ def test_it_is_neither_overconfident_nor_told_so(name):
 
 
 def table(n, seed):
-    """Being missing raises y by 3. Half of the firms occur once."""
+    """Being missing raises y by 3. Most of the firms occur once."""
     rng = np.random.default_rng(seed)
     firms = np.where(
         rng.random(n) < 0.1, 100 + 1000 * seed + np.arange(n), rng.integers(12, size=n)
@@ -131,6 +134,7 @@ def test_what_is_unknown_widens_the_answer_or_is_refused():
     usual = np.mean(cde.variance(model, known))
     assert np.mean(cde.variance(model, known.assign(firm="new"))) > 1.2 * usual
     assert np.mean(cde.variance(model, known.assign(hour=np.nan))) > 1.5 * usual
+    assert np.isfinite(cde.mean(model, dict(x) | {"job": None})).all()
     with pytest.raises(ValueError, match="unknown level 'smith'"):
         cde.mean(model, x.assign(job="smith"))
     bare = np.array([[np.nan, 0, "nurse", "firm 1", 18_500, 3]] * 500, object)
@@ -158,6 +162,7 @@ def test_bands_and_tests_use_the_complete_rows():
 
 
 @pytest.mark.study
+@pytest.mark.optimised
 def test_more_levels_than_the_limit():
     x, y = with_identifier(np.random.default_rng(0), 12_000)
     assert held_out(cde.fit(x[:11_000], y[:11_000]), x[11_000:], y[11_000:])[0] < NOISE + 0.05
@@ -230,3 +235,56 @@ def test_it_tunes_under_jit():
         return cde.pdf(cde.select(cde.local_kriging(x, y), max_steps=5)[0], 0.3, 0.1)
 
     assert_allclose(jax.jit(answer)(x, y), answer(x, y), rtol=1e-2)
+
+
+def test_the_kriging_matches_its_formula(x64):
+    """Dense, with the shared level as a part of the covariance."""
+    rng = np.random.default_rng(0)
+    steps = rng.normal(size=(32, 3))
+    steps = steps[np.argsort((steps**2).sum(1))]
+    weights, targets, models = (
+        rng.uniform(0.5, 2, 32),
+        rng.normal(size=32),
+        0.3 * rng.normal(size=(33, 2)),
+    )
+    p = Covariance(*0.5 * rng.normal(size=7))._replace(outlying=20.0)
+    found = krige(p, steps, weights, targets, models[:32], models[32], 0.7, False)
+
+    def covariance(squares):
+        long = np.exp(-(squares ** (0.3 + 0.7 * special.expit(p.power + 1))) / 2)
+        return np.average([long, long**8], 0, special.expit([2 - p.short, p.short - 2]))
+
+    squares, nugget, level = (steps**2).sum(1), np.exp(2 * p.nugget - 0.5), np.exp(p.constant - 2)
+    fade = np.minimum((squares[-1] - squares) / (squares[-1] - squares[-5]), 1)[:-1]
+    uneven = np.exp((1.4 + 0.6 * p.unevenness) * (models[:31, 1] - models[32, 1]))
+    among = covariance(((steps[:31, None] - steps[:31]) ** 2).sum(2))
+    np.fill_diagonal(among, (1 + nugget * uneven / weights[:31]) / fade**2)
+    across = covariance(squares[:31]) + level
+    solved = np.linalg.solve(among + level, across)
+    residuals = (targets - (1 + 0.3 * p.trend) * models[:32, 0])[:31] / 0.7
+    assert_allclose(found.correction, solved @ residuals, atol=1e-4)
+    assert_allclose(found.variance, 1 + level + nugget - solved @ across, atol=1e-4)
+
+
+def test_the_additive_mean_is_a_ridge_regression(x64):
+    """With noise this even, Huber's loss is the square."""
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    model = cde.local_kriging(x, x[:, 0])
+    targets = np.sin(x[:, 0]) + np.resize([-3, 3], 200)
+    weights, ridge = np.asarray(fold_weights(model.sample)), np.full((3, 2, 4), 5.0)
+    found = jax.jit(fit_additive)(model.terms, model.sample, weights, targets, ridge)
+    kind, column, place, rate, (_, low, high, _) = jax.device_get(model.terms)
+    z = (x - x.mean(0)) / x.std(0)
+    lines = np.clip(z, low, high) + np.arcsinh(3 * (z - np.clip(z, low, high))) / 3
+    ramps = np.tanh((z[:, column] - place) * rate)[:, kind == RAMP] / 2
+    basis = np.c_[np.ones(200), lines, ramps]
+    for own, coefficients in zip(weights, found.coefficients):
+        gram = basis.T * own @ basis + np.diag([0] + [5] * (basis.shape[1] - 1))
+        expected = np.linalg.solve(gram, basis.T @ (own * targets))
+        assert_allclose(coefficients[0, : len(expected)], expected, atol=1e-3)
+
+
+def test_blocks_find_the_nearest_rows_exactly():
+    closeness = np.random.default_rng(0).normal(size=2**14).astype("f4")
+    closeness[40:60] += 4  # Many in one block.
+    assert jax.jit(nearest)(closeness).tolist() == np.argsort(-closeness)[:32].tolist()

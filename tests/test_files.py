@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import itertools
 import json
 import os
 import pickle
@@ -77,8 +78,10 @@ def test_files_of_version_1_open(name):
     assert_allclose(answer(name, cde.load(SAVED / f"{name}.v1.cde")), expected, rtol=1e-3)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("name", pinned.TUNED)
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [*itertools.product(pinned.TUNED, [1, 2]), *itertools.product(pinned.SINCE_VERSION_2, [2])],
+)
 def test_tuned_files_give_their_answers(name, version):
     expected = json.loads((SAVED / "tuned.json").read_text())[name]
     model = cde.load(SAVED / f"tuned_{name}.v{version}.cde")

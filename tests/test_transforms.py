@@ -69,6 +69,12 @@ def test_loss_gradient_in_the_data(name, x64):
     check_gradient(loss, [X, Y, W], forward=name in ("double_kernel", "regression"))
 
 
+@pytest.mark.study
+def test_the_gradient_of_a_copula_whose_margins_take_the_series(x64):
+    model = cde.quantile_copula(*ref.data(150))
+    check_gradient(lambda params: cde.loo_loss(params, model), [model.params], 1e-4, False)
+
+
 @pytest.mark.parametrize("name", ["double_kernel", "quantile_copula"])
 @pytest.mark.study("quantile_copula")
 def test_second_derivatives(name, x64):

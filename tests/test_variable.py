@@ -49,5 +49,14 @@ def test_the_default_follows_a_spike_beside_a_wide_normal(narrow, tmp_path):
     )
 
 
+def test_the_default_takes_categories_beside_numbers():
+    grades = np.digitize(Y, [-1, 1])
+    model = cde.kernel_density(
+        np.c_[X, grades], kinds=["continuous", "ordered"], widths="neighbours"
+    )
+    grid = np.stack(np.meshgrid(np.linspace(-10, 10, 401), range(3)), -1).reshape(-1, 2)
+    assert_allclose(cde.pdf(model, grid).sum() / 20, 1, atol=1e-3)
+
+
 def test_options_of_a_plain_kernel_keep_one_bandwidth():
     assert cde.fit(X, bandwidths={"x": 0.4}, fixed=["x"]).bandwidths == pytest.approx({"x": 0.4})

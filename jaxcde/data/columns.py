@@ -159,6 +159,8 @@ def describe(
         levels = sorted(counts, key=lambda label: (isinstance(label, str), label))
     levels = tuple(np.array(list(levels), object).tolist())
     levels = tuple(level.item() if isinstance(level, np.generic) else level for level in levels)
+    if may_open and not levels:  # All of it is missing.
+        return Column(found.name)
     crowded = may_open and len(levels) > MAX_LEVELS and kind == "unordered"
     if crowded:
         levels = tuple(sorted(levels, key=lambda level: -counts[level])[:MAX_LEVELS])

@@ -97,7 +97,7 @@ def _from_array(array: Any, argument: str, expected: Sequence[Column] | None) ->
 
 
 def _vector(data: Any, argument: str) -> tuple[Any, Column]:
-    frame = read(data, argument, [Column()])
+    frame = read(np.array(None) if data is None else data, argument, [Column()])
     return frame.values[0] if frame.shape else frame.values[0].reshape(()), frame.found[0]
 
 

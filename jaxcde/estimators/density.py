@@ -42,6 +42,8 @@ def kernel_density(
     support = support_for(settings.kernel, options.get("support"))
     side = Side(x, "x", options.get("kinds"), options.get("levels"), support, varied=True)
     sample = read_rows(None, side, options)
-    if matrix is None and widths is None:
+    # Levels have no neighbours to follow.
+    moot = isinstance(widths, str) and all(column.levels for column in sample.y.columns)
+    if matrix is None and (widths is None or moot):
         return assemble(KernelDensity, sample, settings, options).checked()
     return variable_density(sample, settings, options, matrix, widths)

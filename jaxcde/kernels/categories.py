@@ -81,9 +81,10 @@ class Ordered(Discrete):
 
     def mass(self, datum: Array, h: Array) -> Any:
         steps = jnp.arange(self.levels, dtype=datum.dtype)
-        one_side = jnp.cumsum(jnp.exp(steps * jnp.log(h)))
-        both = (one_side + one_side[::-1] - 1) * self.norm(datum, h).value()
-        return both[datum.astype(int)]
+        one_side = jnp.cumsum(jnp.exp(steps * jnp.log(h)[..., None]), -1)
+        both = jnp.array(one_side + one_side[..., ::-1] - 1, ndmin=datum.ndim + 1)
+        own = jnp.take_along_axis(both, datum[..., None].astype(int), -1)[..., 0]
+        return own * self.norm(datum, h).value()
 
 
 class Relative(Discrete):
