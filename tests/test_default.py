@@ -198,6 +198,12 @@ def test_a_row_has_no_part_in_the_fold_that_scores_it():
     assert abs(first[0] - second[0]) < 1e-5 < abs(first[1] - second[1])
 
 
+def test_the_report_has_the_loss():
+    model, report = cde.select(cde.local_kriging(*ref.data(200)))
+    assert report.converged
+    assert_allclose(report.loss, cde.loo_loss(model.params, model), atol=1e-3)
+
+
 def test_groups_are_left_out_whole():
     rng = np.random.default_rng(0)
     groups = np.arange(1000) // 5

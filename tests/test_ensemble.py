@@ -36,6 +36,7 @@ def tuned():
     return cde.fit(train, y[:400], cde.ensemble), train, y[:400], test, y[400:], truth
 
 
+@pytest.mark.study
 @pytest.mark.optimised
 def test_the_ensemble_beats_the_double_kernel_and_nears_the_truth():
     model, x, y, test_x, test_y, truth = tuned()
@@ -44,6 +45,7 @@ def test_the_ensemble_beats_the_double_kernel_and_nears_the_truth():
     assert found < -cde.log_pdf(cde.fit(x, y, cde.double_kernel), test_x, test_y).mean() - 0.5
 
 
+@pytest.mark.study
 def test_the_summary_names_members_and_covariates():
     head, first, second, covariates = repr(tuned()[0]).splitlines()
     assert head == "stack of y given a, b, noise, kind, on 400 rows"
@@ -52,6 +54,7 @@ def test_the_summary_names_members_and_covariates():
     assert set(covariates.split(": ")[1].split(", ")) == {"a", "b", "kind"}
 
 
+@pytest.mark.study
 def test_bandwidths_and_shares_rebuild_the_model():
     model, x, y, test_x, test_y, _ = tuned()
     again = cde.ensemble(x, y, bandwidths=model.bandwidths, shares=model.shares)
@@ -60,6 +63,7 @@ def test_bandwidths_and_shares_rebuild_the_model():
     )
 
 
+@pytest.mark.study
 @pytest.mark.optimised
 def test_the_report_has_the_loss():
     model, x, y, *_ = tuned()
@@ -140,6 +144,7 @@ def test_mini_batches_average_to_the_loss_and_tune_as_well(estimator):
     assert_allclose(cde.select(model, batch=50)[1].loss, cde.select(model)[1].loss, atol=5e-3)
 
 
+@pytest.mark.study
 def test_the_ensemble_under_vmap_and_bootstrap():
     xs, ys = np.stack([ref.data(40, seed=seed) for seed in range(2)], 1)
 
