@@ -63,7 +63,9 @@ def select(
     if batch is None and space.batched and not isinstance(loss, Function):
         batch = CROSSED_BATCH if model.folds else BATCH
     batch = None if batch is None else check_count(batch, "batch") * loss.batchable
-    crossed = bool(model.folds and batch and getattr(loss, "criterion", "") == "likelihood")
+    crossed = bool(
+        model.folds and batch and ours and getattr(loss, "criterion", "") == "likelihood"
+    )
     if max_steps is None and crossed:
         max_steps = namespace(host).clip(host.sample.live.sum() // ROWS_A_STEP, *CROSSED_STEPS)
     elif max_steps is None:
