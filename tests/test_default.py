@@ -69,8 +69,8 @@ LAWS = {
 
 
 @pytest.mark.parametrize("name", LAWS)
-@pytest.mark.study(*list(LAWS)[2:])
-@pytest.mark.optimised(*list(LAWS)[2:])
+@pytest.mark.study(*list(LAWS)[1:])
+@pytest.mark.optimised
 def test_it_is_neither_overconfident_nor_told_so(name):
     law, n, best = LAWS[name]
     score, coverage, own_score, own_coverage = judged(law, n, 1 if n > 500 else 6 if n < 100 else 3)
@@ -204,6 +204,7 @@ def test_the_report_has_the_loss():
     assert_allclose(report.loss, cde.loo_loss(model.params, model), atol=1e-3)
 
 
+@pytest.mark.study
 def test_groups_are_left_out_whole():
     rng = np.random.default_rng(0)
     groups = np.arange(1000) // 5

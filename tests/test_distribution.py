@@ -102,7 +102,7 @@ def test_a_pooled_distribution_is_the_average():
     assert_allclose(pooled.mean(), np.average(table.mean(), weights=weights), 1e-3)
 
 
-@pytest.mark.parametrize("name", ["double_kernel", "default"])
+@pytest.mark.parametrize("name", ["double_kernel", "local_kriging"])
 def test_so_is_that_of_a_skewed_response(name):
     y = np.exp(Y if name == "double_kernel" else 2 * Y)
     table, grid = cde.predict(getattr(cde, name)(X, y), X), np.sort(y)

@@ -20,7 +20,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
-@pytest.mark.study("deheuvels", "faugeras", "inference", "monte_carlo", "network")
+@pytest.mark.study("deheuvels", "faugeras", "first_fit", "inference", "monte_carlo", "network")
 def test_notebook(path):
     notebook = NotebookClient(nbformat.read(path, 4), timeout=600).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -60,7 +60,7 @@ def test_loss_gradient_in_the_parameters(name, x64):
 @pytest.mark.parametrize(
     "name", ["double_kernel", "quantile_copula", "regression", "ensemble", "local_kriging"]
 )
-@pytest.mark.study("quantile_copula", "ensemble")
+@pytest.mark.study("quantile_copula", "ensemble", "local_kriging")
 def test_loss_gradient_in_the_data(name, x64):
     def loss(x, y, weights):
         model = ESTIMATORS[name](x, y, weights=weights)

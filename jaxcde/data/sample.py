@@ -16,7 +16,6 @@ from jaxcde.engine.programs import padded_size
 from jaxcde.engine.pytree import Pytree
 from jaxcde.engine.shapes import PerRow, Row, Rows
 
-HEAP_WIDTH = 0.4  # Of its resolution, over which a heap among finer values is spread.
 STRATA, STRIDE = 233, 144  # Fibonacci's ratio spreads a run of ties evenly.
 FEWEST_COMPLETE = 10
 
@@ -168,12 +167,15 @@ class Sample(Pytree):
         block = xp.maximum(4 * self.groups.radius, xp.ceil(count ** (1 / 3)).astype(int))
         return self.groups.values // xp.minimum(block, count // 2)
 
-    def untied(self) -> Any:
-        """y with its ties spread over their resolution, or a loss would learn to peak on them."""
+    def untied(self, heap_width: float) -> Any:
+        """y with its ties spread over their resolution, or a loss would learn to peak on them.
+
+        A heap among finer values is spread over that share of its own.
+        """
         y, n = self.y, len(self)
         offsets = (jnp.arange(n) % STRATA * STRIDE % STRATA + 0.5) / STRATA - 0.5
         offsets = jnp.zeros(n).at[self.ranking()].set(offsets, unique_indices=True)
-        widths = jnp.clip(y.ties.gap, HEAP_WIDTH * y.ties.resolution, y.ties.resolution)
+        widths = jnp.clip(y.ties.gap, heap_width * y.ties.resolution, y.ties.resolution)
         return within(y.values + offsets[:, None] * widths, *y.bounds)
 
     def labels(self, robust: bool) -> list[Labels]:

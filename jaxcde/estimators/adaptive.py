@@ -29,6 +29,7 @@ START = 0.15  # Of the bandwidth "y", in standard deviations.
 TYPICAL = 0.1  # The local variance at which that bandwidth is a kernel's width.
 SLOPE_RATE = 0.5  # The plane's slope, for a parameter of 1.
 OVERALL_VARIANCE = 4.0  # Of the widest normal, which is for rows that x says nothing of.
+HEAP_WIDTH = 0.4
 
 
 class KernelShape(NamedTuple):
@@ -157,7 +158,7 @@ class AdaptiveKernel(LearnedWeights):
     def left_out(self, rows: Rows | None, robust: bool) -> Array:
         def scorer(model: AdaptiveKernel) -> Callable[[Row], Scalar]:
             at: Any = model.densities(robust)  # Without an x, it takes the row's.
-            y = model.sample.untied() if robust else model.sample.y.values
+            y = model.sample.untied(HEAP_WIDTH) if robust else model.sample.y.values
             return lambda row: at(None, row).log_density(y[row])
 
         return each_row(self, scorer, rows)

@@ -31,6 +31,7 @@ from jaxcde.model import Densities, DensityModel, SearchSpace, each_row
 
 REFERENCES, NEIGHBOURS = 2048, 48  # The most rows among which so many neighbours are sought.
 STEEPEST = 1.2  # The largest power of their distance that a width follows.
+HEAP_WIDTH = 0.4
 BATCHED_FROM = 2048  # Rows.
 
 
@@ -88,7 +89,7 @@ class VariableDensity(Smoother, DensityModel):
     def left_out(self, rows: Rows | None, robust: bool) -> Array:
         def scorer(model: VariableDensity) -> Callable[[Row], Scalar]:
             at, sample = model.densities(robust), model.sample
-            y = sample.untied() if robust else sample.y.values
+            y = sample.untied(HEAP_WIDTH) if robust else sample.y.values
             return lambda row: at(jnp.zeros(0), row).log_density(y[row])
 
         return each_row(self, scorer, rows)

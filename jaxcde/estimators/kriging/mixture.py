@@ -19,12 +19,12 @@ NODES = 24  # Of y, on which the anchors' kernels are gathered.
 SIGNALS = 12
 SIGNAL_RATE = 0.1  # A signal's effect on a setting, for a parameter of 1.
 # The starting logs of the shares: near kernels, wide kernels, and three normals.
-SHARES = np.array([-1.0, -0.8, 0.8, 0.8, -2.5])
-OFFSETS, LOG_WIDTHS = np.array([-0.2, 0.2, 0]), np.array([-0.05, -0.05, 0.8])  # Of the normals.
-TAILS, TAIL_WIDTHS = np.array([1e-3, 2e-5]), np.array([2.5, 14.5])
+SHARES = (-1.0, -0.8, 0.8, 0.8, -2.5)
+OFFSETS, LOG_WIDTHS = (-0.2, 0.2, 0), (-0.05, -0.05, 0.8)  # Of the normals.
+TAILS, TAIL_WIDTHS = (1e-3, 2e-5), (2.5, 14.5)
 SHORTEST_TAIL = 1.5  # In scales, as are the `TAIL_WIDTHS` that add to it.
-DISTRUST = np.array([4, 4, 0, 0, 0])  # How fast each share falls with the doubt.
-WIDE = np.arange(len(SHARES)) == 1
+DISTRUST = (4, 4, 0, 0, 0)  # How fast each share falls with the doubt.
+WIDE = (0, 1, 0, 0, 0)
 SCALE_STEP, SHARE_STEP, OFFSET_STEP, WIDE_STEP = 0.6, 1.5, 0.3, 0.75  # For a setting of 1.
 # Where the kernels start: the powers of the distance in a weight and in a width, and the widths.
 NEAR_POWER, NEAR_GROWTH, NEAR_WIDTH = 1.5, 0.15, 1.5
@@ -188,14 +188,14 @@ def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> M
     # Kernels cannot extrapolate, so they give way where there is doubt. Nor may the wide ones
     # swamp the variance where x predicts closely.
     excess = dot(wide.weights, (wide.means - centre) ** 2 + wide.variances) / scale**2
-    penalties = DISTRUST * jnp.log(scale**2 / known) + WIDE * jnp.log1p(excess)
-    shares = jax.nn.softmax(SHARES + SHARE_STEP * shares - penalties) * (1 - TAILS.sum())
+    penalties = np.array(DISTRUST) * jnp.log(scale**2 / known) + np.array(WIDE) * jnp.log1p(excess)
+    shares = jax.nn.softmax(np.array(SHARES) + SHARE_STEP * shares - penalties) * (1 - sum(TAILS))
 
-    places = centre + scale * jnp.pad(OFFSETS + OFFSET_STEP * offsets, (0, len(TAILS)))
+    places = centre + scale * jnp.pad(np.array(OFFSETS) + OFFSET_STEP * offsets, (0, len(TAILS)))
     # On a logarithmic scale the tails are long already, and wider ones would swamp the mean.
-    tails = SHORTEST_TAIL + TAIL_WIDTHS / (1 + TAIL_WIDTHS * local.curvature * scale)
-    widths = scale * jnp.append(jnp.exp(LOG_WIDTHS + widths / 2), tails)
-    weights = [shares[0] * near.weights, shares[1] * wide.weights, shares[2:], TAILS]
+    tails = SHORTEST_TAIL + 1 / (1 / np.array(TAIL_WIDTHS) + local.curvature * scale)
+    widths = scale * jnp.append(jnp.exp(np.array(LOG_WIDTHS) + widths / 2), tails)
+    weights = [shares[0] * near.weights, shares[1] * wide.weights, shares[2:], jnp.array(TAILS)]
     means = jnp.concatenate([near.means, wide.means, places])
     variances = jnp.concatenate([near.variances, wide.variances, widths**2])
     # So one table of the usual size resolves them all.

@@ -59,6 +59,7 @@ from jaxcde.model import (
 MIXED = 16  # With more continuous columns, the bandwidth matrix is diagonal.
 MAX_FEATURES = 2**30  # Of all rows together. Each takes 12 bytes.
 LEAST_RELEVANCE, CHANCE = 0.005, 4  # Of a covariate that is printed: in all, and times the rows.
+HEAP_WIDTH = 0.7  # Its kernels can be narrow at one y alone, so heaps are spread widely.
 LONGEST_TILE = 2**13
 
 
@@ -221,7 +222,7 @@ class LocalKriging(Learned):
 
         def scorer(model: LocalKriging) -> Callable[[Row], Scalar]:
             at, sample = model.densities(robust), model.sample
-            y = sample.untied() if robust else sample.y.values
+            y = sample.untied(HEAP_WIDTH) if robust else sample.y.values
             return lambda row: at(sample.x.with_gaps(row), row).log_density(y[row])
 
         return each_row(self, scorer, rows)
@@ -232,7 +233,7 @@ class LocalKriging(Learned):
 
     def _crossed_scores(self, rows: Any, robust: bool) -> Array:
         sample, (folds, arranged) = self.sample, self._folds()
-        y = sample.untied() if robust else sample.y.values
+        y = sample.untied(HEAP_WIDTH) if robust else sample.y.values
 
         def score(fold: Fold, row: Row, blind: Array) -> Scalar:
             x = expand(self.terms, sample.x.columns, sample.x.with_gaps(row))

@@ -16,12 +16,9 @@ from jaxcde.engine.shapes import PerRow, Scalar
 from jaxcde.estimators.kriging.additive import posterior_root
 from jaxcde.estimators.kriging.terms import Terms
 
-# Each candidate is a line and five bends, in sixths.
-CANDIDATES = np.array(
-    [np.bincount(c, minlength=6) / 6 for c in itertools.combinations_with_replacement(range(6), 6)]
-)
-PRIOR = 6.0 * (CANDIDATES[:, 0] == 1) + 3 * CANDIDATES[:, 0]  # In nats. A line has about half.
-SIDES = np.array([-1, -1, 0, 1, 1])  # Of the rows, on which each bend lies.
+SIDES = (-1, -1, 0, 1, 1)  # Of the rows, on which each bend lies.
+PARTS = 6  # A candidate shares so many among a line and the bends.
+LINE_BONUS, LINE_PRIOR = 6.0, 3.0  # In nats: for a pure line, and for its share in any.
 HEAP, FEWEST = 8, 10  # A tie wider than so many gaps is left aside, if so many rows remain.
 JUDGED_ROWS = 2048  # By which the candidates' slopes are judged.
 TRIMMED = 0.03  # No more of the rows than this are outliers, on each side.
@@ -55,6 +52,12 @@ class ResponseScale(Warp):
         return jnp.clip(self(values), *self.limits)
 
 
+def _mixes() -> np.ndarray:
+    curves = len(SIDES) + 1
+    choices = itertools.combinations_with_replacement(range(curves), PARTS)
+    return np.array([np.bincount(choice, minlength=curves) for choice in choices]) / PARTS
+
+
 def _bends(ordered: Array, count: Array, gap: Scalar) -> tuple[Array, Array]:
     """Places and lengths: two bends under the rows, one at their middle and two above them."""
     least, lower, middle, upper, most = _quantiles(ordered, count, np.array([0, 0.1, 0.5, 0.9, 1]))
@@ -62,7 +65,7 @@ def _bends(ordered: Array, count: Array, gap: Scalar) -> tuple[Array, Array]:
         [lower - least, middle - least, (upper - lower) / 4, most - middle, most - upper]
     )
     lengths = jnp.where(spans > 0, spans, 1) / 2 + gap + 1e-6
-    return jnp.stack([least, least, middle, most, most]) + SIDES * lengths, lengths
+    return jnp.stack([least, least, middle, most, most]) + np.array(SIDES) * lengths, lengths
 
 
 def _quantiles(ordered: Array, count: Array, levels: np.ndarray) -> Array:
@@ -101,7 +104,8 @@ def choose_scale(sample: Sample, terms: Terms, basis: Array, weights: PerRow) ->
     curves = jnp.column_stack([inside, arcsinh((inside[:, None] - places) / lengths)])
     centred = curves - dot(weights, curves) / total
     products = dot(centred.T * weights, centred) / total
-    candidates = CANDIDATES * lax.rsqrt(jnp.diag(products) + 1e-12)
+    mixes = _mixes()
+    candidates = mixes * lax.rsqrt(jnp.diag(products) + 1e-12)
 
     ridge = RIDGE * jnp.maximum(1, 3 * terms.width**2 / total) * terms.groups().sum(1)
     root = posterior_root(dot(basis.T * weights, basis), ridge)
@@ -114,7 +118,8 @@ def choose_scale(sample: Sample, terms: Terms, basis: Array, weights: PerRow) ->
     likelihood = jnp.log(dot(slopes, candidates.T)).mean(0) - jnp.log(noise) / 2
     # Kernels are mirrored at a bound. Where y fills its support, a bend would pile them up there.
     filled = (abs(sample.y.bounds[:, 0] - usual) < lengths[np.array([0, -1])]).all()
-    prior = jnp.where(filled & (CANDIDATES[:, 1:] @ abs(SIDES) > 0), -jnp.inf, PRIOR)
+    prior = LINE_BONUS * (mixes[:, 0] == 1) + LINE_PRIOR * mixes[:, 0]
+    prior = jnp.where(filled & (mixes[:, 1:] @ np.abs(SIDES) > 0), -jnp.inf, prior)
     shares = dot(jax.nn.softmax(total * likelihood + prior), candidates)
 
     warped, everyone = dot(curves, shares), everyone / everyone.sum()

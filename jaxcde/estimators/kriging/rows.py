@@ -40,7 +40,7 @@ def folds_of(sample: Sample) -> Rows:
     numbers = jnp.cumsum(labels[ranking] == ranking) - 1
     # Turned at random, so that the folds do not fall in step with a search's batches.
     turns = ((numbers // FOLDS).astype("uint32") * GOLDEN >> 16).astype(int)
-    return jnp.zeros_like(labels).at[ranking].set((numbers + turns) % FOLDS)[labels]
+    return jnp.zeros_like(numbers).at[ranking].set((numbers + turns) % FOLDS)[labels]
 
 
 def fold_weights(sample: Sample) -> Float[Array, "folds n"]:

@@ -27,7 +27,7 @@ from jaxcde.model import (
 # A column's starting rate is the root of its effect on the mean, and of so much of that on the
 # spread. One with no effect keeps a trace, which shrinks if there are more than a few columns.
 SPREAD_SHARE, TRACE, FEW_COLUMNS = 0.15, 0.08, 10
-COLUMN_RATE, MODEL_RATES, MODEL_TRACE = 1.2, np.array([1, 0.3]), 0.02
+COLUMN_RATE, MODEL_RATES, MODEL_TRACE = 1.2, (1, 0.3), 0.02
 TOTAL_RATE = 0.7
 
 
@@ -44,7 +44,9 @@ class Start(NamedTuple):
         xp, (mean, size) = namespace(self), self.spreads[..., :-1].swapaxes(0, 1)
         trace = TRACE * min(1, (FEW_COLUMNS / mean.shape[1]) ** 0.5)
         columns = COLUMN_RATE * (xp.sqrt(mean + SPREAD_SHARE * size) + trace)
-        rates = xp.hstack([columns, MODEL_RATES * xp.sqrt(self.spreads[..., -1]) + MODEL_TRACE])
+        rates = xp.hstack(
+            [columns, np.array(MODEL_RATES) * xp.sqrt(self.spreads[..., -1]) + MODEL_TRACE]
+        )
         return -xp.log(TOTAL_RATE * rates / xp.sqrt((rates**2).sum(1, keepdims=True)))
 
 

@@ -27,7 +27,7 @@ RAMPS_A_COLUMN = 2, 24
 RAMPS_A_ROOT = 0.7  # For each root of the number of rows.
 RAMP_LENGTH = 0.6  # Of its cell.
 LEVELS = 1024  # With more in all, the rarer ones have no term.
-MARKS = np.array([0, 0.005, 0.995, 1])  # Beyond the inner quantiles, a line bends to a logarithm.
+MARKS = (0, 0.005, 0.995, 1)  # Beyond the inner quantiles, a line bends to a logarithm.
 BEND = 3.0  # A line has bent within so many standard deviations, to the power −1.
 CODE_SIZE = 6  # The features of a category. Up to 7 levels are all equally far apart.
 MISSING_RANK = -2.5  # In standard deviations: below all values.
@@ -84,7 +84,7 @@ def terms_of(sample: Sample) -> Terms:
     def survey(both: Any, live: Any) -> tuple[Any, Any]:
         known = live & ~xp.isnan(both)
         column = xp.where(known, both, 0)
-        marks = statistics.landmarks(column, known | ~known.any(), MARKS)
+        marks = statistics.landmarks(column, known | ~known.any(), np.array(MARKS))
         return statistics.edges(column, known, cells, most), xp.clip(marks, -REMOTE, REMOTE)
 
     numbers = xp.where(xp.isnan(x), np.nan, _numbers(block.columns, x))
@@ -166,7 +166,6 @@ def expand(terms: Terms, columns: Sequence[Column], x: Float[Array, "*m d"]) -> 
     return Expansion(basis, jnp.concatenate(features, -1), doubt)
 
 
-@functools.lru_cache
 def _codes(levels: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Points on a sphere for the levels of each column, and its centre for an unknown one.
 
