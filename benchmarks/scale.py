@@ -1,6 +1,6 @@
 """Millions of rows, beside pyvinecopulib and KDEpy, with ranks and transfers included.
 
-python benchmarks/scale.py [copula] [grid] [growth] [three] [accuracy] [batches] [default] [queries]
+python benchmarks/scale.py [copula] [grid] [growth] [three] [accuracy] [batches] [queries]
 """
 
 import functools
@@ -139,16 +139,6 @@ def batches():
     row("`ensemble`, n = 16,000: an eighth", *timed(thinned), *timed(lambda: cde.select(model)[0]))
 
 
-def default():
-    x, y = wavy(10**6, 5)
-    header("Default `fit`, n = 1,000,000, 5 covariates", "seconds", "held-out score", "the truth's")
-    found, (at, held) = [], wavy(1000, 5, seed=1)
-    true = stats.norm.logpdf(held, np.sin(2 * at[:, 0]), 0.3 + 0.2 * abs(at[:, 0]))
-    for call in ("first call", "warm")[: 1 + GPU]:
-        took = seconds(lambda: found.append(cde.fit(x, y)))
-        row(call, took, f"{score(cde.log_pdf(found[-1], at, held)):.4f}", f"{score(true):.4f}")
-
-
 def queries():
     header("100,000 queries, n = 1,000,000, warm s", "`log_pdf`", "`quantile`", "`mean`")
     x, y = wavy(10**5, seed=1)
@@ -158,6 +148,6 @@ def queries():
         row(f"`{name}`", *race(*(functools.partial(f, model, *a) for f, *a in asks), rounds=1)[1])
 
 
-STUDIES = ["copula", "grid", "growth", "three", "accuracy", "batches", "default", "queries"]
+STUDIES = ["copula", "grid", "growth", "three", "accuracy", "batches", "queries"]
 for study in sys.argv[1:] or STUDIES:
     globals()[study]()
