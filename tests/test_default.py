@@ -31,7 +31,7 @@ def judged(law, n, seeds=3):
     """Held out, the score and the coverage. Then the same two, as the model reports them."""
     found = []
     for seed in range(seeds):
-        x, y = law(np.random.default_rng(seed), n + 500)
+        x, y = law(np.random.default_rng(seed), n + max(500, n // 8))
         model = cde.fit(x[:n], y[:n])
         own = cde.diagnostics.log_score(model), cde.diagnostics.coverage(model, level=0.9)
         found.append([*held_out(model, x[n:], y[n:]), *map(float, own)])
@@ -73,7 +73,9 @@ LAWS = {
 @pytest.mark.optimised
 def test_it_is_neither_overconfident_nor_told_so(name):
     law, n, best = LAWS[name]
-    score, coverage, own_score, own_coverage = judged(law, n, 1 if n > 500 else 6 if n < 100 else 3)
+    score, coverage, own_score, own_coverage = judged(
+        law, n, 1 if n > 500 else 24 if n < 100 else 3
+    )
     assert score < best + 0.13
     assert 0.85 < coverage < 0.95
     assert abs(own_score - score) < 0.15
