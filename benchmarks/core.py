@@ -87,7 +87,7 @@ def sizes(packages):
     (cde,), began = packages, time.perf_counter()
     for n in np.geomspace(50, 4501, 500) + np.arange(500):
         x, y = wavy(int(n), 2)
-        for estimator in (cde.double_kernel, cde.local_kriging):
+        for estimator in (cde.double_kernel, cde.ensemble):
             model = cde.select(estimator(x, y), max_steps=3)[0]
             jax.block_until_ready(cde.quantile(model, x[:100], [0.1, 0.9]))
     row("500 sizes, peak GiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
