@@ -14,24 +14,9 @@ from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import PerRow
 from jaxcde.estimators.kriging.additive import Additive
 from jaxcde.estimators.kriging.mixture import Local
-from jaxcde.estimators.kriging.neighbours import (
-    ANCHORS,
-    FAR,
-    Covariance,
-    Metric,
-    krige,
-    nearest,
-)
-from jaxcde.estimators.kriging.rows import (
-    Arranged,
-    features_of,
-)
-from jaxcde.estimators.kriging.terms import (
-    EFFECT,
-    Expansion,
-    Terms,
-    layout,
-)
+from jaxcde.estimators.kriging.neighbours import ANCHORS, FAR, Covariance, Metric, krige, nearest
+from jaxcde.estimators.kriging.rows import Arranged, features_of
+from jaxcde.estimators.kriging.terms import EFFECT, Expansion, Terms, layout
 
 MIXING_RATE = 0.3  # An entry of the bandwidth matrix, for a parameter of 1.
 STEEPEST = 12.0  # The log of the largest rate.

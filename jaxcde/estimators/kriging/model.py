@@ -21,40 +21,18 @@ from jaxcde.estimators.kriging import mixture, objective
 from jaxcde.estimators.kriging.additive import Additive, fit_additive
 from jaxcde.estimators.kriging.fold import Fold
 from jaxcde.estimators.kriging.mixture import average, mix
-from jaxcde.estimators.kriging.neighbours import (
-    ANCHORS,
-    Covariance,
-)
+from jaxcde.estimators.kriging.neighbours import ANCHORS, Covariance
 from jaxcde.estimators.kriging.relevance import relevance
 from jaxcde.estimators.kriging.response import ResponseScale
-from jaxcde.estimators.kriging.rows import (
-    FOLDS,
-    Arranged,
-    arrange,
-    fold_weights,
-    folds_of,
-)
+from jaxcde.estimators.kriging.rows import FOLDS, Arranged, arrange, fold_weights, folds_of
 from jaxcde.estimators.kriging.start import Start, start_for
-from jaxcde.estimators.kriging.terms import (
-    RANK,
-    Terms,
-    expand,
-    layout,
-    terms_of,
-)
+from jaxcde.estimators.kriging.terms import RANK, Terms, expand, layout, terms_of
 from jaxcde.estimators.learned import Learned
 from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Bandwidth
 from jaxcde.kernels.boundary import Reflected
 from jaxcde.kernels.product import ProductKernel
-from jaxcde.model import (
-    Densities,
-    Model,
-    SearchSpace,
-    brief,
-    each_row,
-    printable,
-)
+from jaxcde.model import Densities, Model, SearchSpace, brief, each_row, printable
 
 MIXED = 16  # With more continuous columns, the bandwidth matrix is diagonal.
 MAX_FEATURES = 2**30  # Of all rows together. Each takes 12 bytes.

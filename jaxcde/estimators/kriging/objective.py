@@ -9,12 +9,8 @@ from jaxtyping import Float
 
 from jaxcde.engine.shapes import Scalar
 from jaxcde.estimators.kriging.mixture import Local, Mixed
-from jaxcde.estimators.kriging.neighbours import (
-    FAR,
-)
-from jaxcde.estimators.kriging.rows import (
-    FOLDS,
-)
+from jaxcde.estimators.kriging.neighbours import FAR
+from jaxcde.estimators.kriging.rows import FOLDS
 
 # In nats over the whole sample, for a unit's square.
 PULLS, MIXTURE_PULL = {"views": 0.7, "mixing": 0.4, "covariance": 0.5}, 0.4

@@ -13,16 +13,9 @@ from jaxcde.engine.dispatch import exact_rows
 from jaxcde.engine.programs import program
 from jaxcde.estimators.kriging.additive import grams, precisions
 from jaxcde.estimators.kriging.response import ResponseScale, choose_scale
-from jaxcde.estimators.kriging.rows import (
-    fold_weights,
-)
-from jaxcde.estimators.kriging.terms import (
-    Terms,
-    expand,
-)
-from jaxcde.model import (
-    MOST_LEARNED_ROWS,
-)
+from jaxcde.estimators.kriging.rows import fold_weights
+from jaxcde.estimators.kriging.terms import Terms, expand
+from jaxcde.model import MOST_LEARNED_ROWS
 
 # A column's starting rate is the root of its effect on the mean, and of so much of that on the
 # spread. One with no effect keeps a trace, which shrinks if there are more than a few columns.
