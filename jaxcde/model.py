@@ -65,6 +65,14 @@ class Model(Pytree):
     def search_space(self) -> SearchSpace:
         raise NotImplementedError
 
+    def stand_ins(self) -> dict[str, "Model"]:
+        """If its likelihood is best tuned in parts, a model for each key of `params`."""
+        return {}
+
+    def details(self) -> list[str]:
+        """The lines that its printed form ends with."""
+        return []
+
     @property
     def cost(self) -> int:
         """How many numbers one x makes it hold at a time."""
@@ -84,7 +92,8 @@ class Model(Pytree):
         columns = (
             f"{brief(y.names('y'))} given {brief(x.names('x'))}" if x.width else brief(y.names("x"))
         )
-        return f"{self.name} of {columns}, on {rows:,} rows"
+        head = f"{self.name} of {columns}, on {rows:,} rows"
+        return "\n  ".join([head, *y.nature("y" if x.width else "x"), *self.details()])
 
 
 class Densities(Protocol):
@@ -94,6 +103,10 @@ class Densities(Protocol):
 
 class Lattice(Protocol):
     """Stands in for the rows in a large job."""
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether it has `density`."""
 
     def density(self, x: Float[Array, "k d"], y: Responses, slack: float) -> Term:
         """At pairs of points, to a small share of itself or to `slack`."""

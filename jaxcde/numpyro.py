@@ -94,11 +94,13 @@ def _support(block: Any) -> Any:
         return constraints.real_vector
     if column.levels:
         return constraints.integer_interval(min(column.levels), max(column.levels))
+    if block.counts:
+        return constraints.nonnegative_integer
     if column.period:
         return constraints.interval(0.0, column.period)
     if traced(block.support) or not block.bounded[0]:
         return constraints.real
     low, high = np.asarray(block.support)[:, 0].tolist()
     if np.isinf(low) or np.isinf(high):
-        return constraints.less_than(high) if np.isinf(low) else constraints.greater_than(low)
+        return constraints.less_than_eq(high) if np.isinf(low) else constraints.greater_than_eq(low)
     return constraints.interval(low, high)

@@ -47,7 +47,9 @@ class ConditionalDensity(DensityMixin, BaseEstimator):
         self.bandwidths, self.fixed, self.kernel = bandwidths, fixed, kernel
         self.kinds, self.y_kind, self.support, self.options = kinds, y_kind, support, options
 
-    def fit(self, X: Any, y: Any, weights: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, weights: Any = None, groups: Any = None, censored: Any = None
+    ) -> Self:
         """`weights` are sampling weights. They are not `sample_weight`, which counts rows."""
         checks = {"multi_output": True, "ensure_min_samples": 2, "y_numeric": False}
         X, y = validate_data(self, X, y, **checks, **self._reading(X))
@@ -55,6 +57,7 @@ class ConditionalDensity(DensityMixin, BaseEstimator):
         given = {name: getattr(self, name) for name in names} | {
             "weights": weights,
             "groups": groups,
+            "censored": censored,
         }
         options = dict(self.options or {}) | {k: v for k, v in given.items() if v is not None}
         if self.tune:

@@ -65,6 +65,10 @@ class Block(Pytree):
     bounded: tuple[bool, ...] = static()
     coarse: bool = static()  # Whether answers in the data's units would drown in rounding.
     absent: Any = None  # (n, d), if values may be missing. There, `values` holds the median.
+    # Of one response, as it was recorded:
+    counts: bool = static(default=False)  # Counts are not standardised.
+    atoms: Any = None  # (2, k): in the data's units, and standardised.
+    ends: Any = None  # (2,), standardised, if it is censored: where its follow-up ends.
 
     @classmethod
     def of(
@@ -73,7 +77,7 @@ class Block(Pytree):
         """Standardise by the mean and standard deviation after outliers are drawn in.
 
         Missing values take the median. `support` is None or has shape (2, d). A `basis`
-        dictates the standardisation.
+        dictates the standardisation, and with a centre of 0 keeps the digits of small values.
         """
         free = np.array([column.continuous for column in columns], bool)
         fixed_scale = np.array([(column.period or TURN) / TURN for column in columns])
@@ -90,17 +94,19 @@ class Block(Pytree):
         origin = statistics.map_columns(statistics.fences, some, rows)[1]
         xp = namespace(origin)
         origin = xp.where(free & xp.isfinite(origin), origin, 0).astype(real())
+        origin = origin if basis is None else origin * (basis["centre"] != 0)
         centred = _centre(matrix, origin, finite)
 
         if support is None:
             support = np.array([[-np.inf], [np.inf]]) * np.ones(len(columns))
         bounded = free & (True if traced(support) else np.isfinite(support).any(0))
         smooth = np.array([not column.levels for column in columns], bool)
-        if basis is None:
+        if basis is None or "fences" not in basis:
             shift, scale, fences = _location_and_scale(centred, weights, free, fixed_scale)
         else:
-            shift, scale = (a.astype(real()) for a in (basis["centre"] - origin, basis["scale"]))
             fences = basis["fences"] - origin
+        if basis is not None:
+            shift, scale = (a.astype(real()) for a in (basis["centre"] - origin, basis["scale"]))
         fields = _standardise(centred, support - origin, fences, shift, scale, live, smooth)
         return cls(
             origin=origin,
@@ -124,6 +130,35 @@ class Block(Pytree):
         return [column.continuous for column in self.columns] == [True]
 
     @property
+    def smooth(self) -> bool:
+        """False if it has counts, atoms or censored rows."""
+        return not self.counts and self.atoms is None and self.ends is None
+
+    def at_atoms(self, z: Float[Array, "*m 1"]) -> Any:
+        """For each standardised point and each atom, whether they are the same."""
+        return z[..., :1] == (np.zeros(0) if self.atoms is None else self.atoms[1])
+
+    def with_atoms(self, atoms: Any, matrix: Any) -> Self:
+        """`matrix` has the rows in the data's units."""
+        xp = namespace(atoms, self)
+        places = ((atoms - self.origin - self.shift) / self.scale).astype(real())
+        places = within(places, *self.bounds.astype(real()))
+        block = self.replace(atoms=xp.stack([atoms.astype(real()), places]))
+        rows = (xp.where(xp.isfinite(a), a, 0).astype(real()) for a in (matrix, self.values))
+        return block.replace(values=block._snapped(*rows))
+
+    def _snapped(self, values: Any, z: Any) -> Any:
+        """Rounding must neither move an atom, nor carry another value onto it or across."""
+        xp = namespace(values, z, self.atoms)
+        for atom, place in zip(*self.atoms):
+            step = epsilon() * abs(place) + 1e-30
+            apart = xp.where(
+                values < atom, xp.minimum(z, place - step), xp.maximum(z, place + step)
+            )
+            z = xp.where(values == atom, place, apart)
+        return z
+
+    @property
     def log_scale(self) -> Array:
         """What a log-density loses on its way back to the data's units."""
         return jnp.log(self.scale).sum()
@@ -139,9 +174,15 @@ class Block(Pytree):
     def rows(self) -> np.ndarray:
         """The rows in the data's units and in float64, with each level as its position."""
         basis = self.basis
-        return np.clip(
-            basis["centre"] + basis["scale"] * np.asarray(self.values), *np.asarray(self.support)
-        )
+        rows = basis["centre"] + basis["scale"] * np.asarray(self.values)
+        return self._exactly(np.asarray(self.values), np.clip(rows, *np.asarray(self.support)))
+
+    def _exactly(self, z: Any, values: Any) -> Any:
+        """The `values` of standardised points, with the atoms' own."""
+        xp, atoms = namespace(z), to_host(self.atoms)
+        for atom, place in () if atoms is None else zip(*atoms):
+            values = xp.where(z == place, atom, values)
+        return values
 
     def with_gaps(self, rows: Any = slice(None)) -> Any:
         """`values`, with NaN where they were missing."""
@@ -196,6 +237,7 @@ class Block(Pytree):
             slack = 8 * epsilon() * (1 + abs(z) + jnp.minimum(abs(self.origin) / self.scale, 1e3))
             excess = jnp.clip(z, *self.bounds) - z
             z += jax.lax.stop_gradient(jnp.where(abs(excess) <= slack, excess, 0))
+        z = z if self.atoms is None else self._snapped(values, z)
         return z, missing.any(-1), infinite.any(-1)
 
     def outside(self, z: Float[Array, "*m d"]) -> Array:
@@ -216,7 +258,10 @@ class Block(Pytree):
 
     def restore(self, z: Array) -> Array:
         """Points back in the data's units, and not rounded out of the support."""
-        return within(self.uncentre(self.offsets(z)), *self.support)
+        values = self._exactly(z, within(self.uncentre(self.offsets(z)), *self.support))
+        if self.ends is None:
+            return values
+        return jnp.where(abs(z) >= FARTHEST, jnp.where(z > 0, jnp.inf, -jnp.inf), values)
 
     def select(self, columns: Sequence[int]) -> Self:
         """Some of the columns, without their rows."""
@@ -272,6 +317,24 @@ class Block(Pytree):
                     f"{name} holds text, which has no {question}. Ask for pdf or modes."
                 )
 
+    def open_ends(self) -> dict[int, float]:
+        """By side, −1 or 1, the y beyond which concrete censored rows leave it unknown."""
+        if self.ends is None or traced(self):
+            return {}
+        basis = self.basis
+        ends = (basis["centre"] + basis["scale"] * np.asarray(self.ends)).reshape(-1, 2)
+        return {side: end[0] for side, end in zip((-1, 1), ends.T) if np.isfinite(end).any()}
+
+    def check_followed(self, question: str, sides: Sequence[int] = (-1, 1)) -> None:
+        for side, end in self.open_ends().items():
+            if side in sides:
+                where, limit = ("above", "minimum") if side > 0 else ("below", "maximum")
+                raise ValueError(
+                    f"y is censored, and the data cannot tell where it lies {where} {end:.6g}, so "
+                    f"its {question} is unknown. Ask for a quantile or the cdf, or for a restricted "
+                    f"mean: expect with psi = lambda y: jnp.{limit}(y, limit)."
+                )
+
     def check_precision(self, argument: str) -> None:
         if self.coarse:
             raise ValueError(
@@ -279,6 +342,24 @@ class Block(Pytree):
                 "answer. Subtract an offset from it, or enable x64: "
                 'jax.config.update("jax_enable_x64", True).'
             )
+
+    def nature(self, argument: str) -> list[str]:
+        """In words, what is special about one concrete column."""
+        (name, *others), out = self.names(argument), []
+        if others:
+            return out
+        low, high = np.asarray(self.support)[:, 0]
+        if self.counts:
+            out.append(f"{name} is a count")
+        if self.bounded[0]:
+            out.append(f"{name} is bounded: from {low:.6g} to {high:.6g}")
+        if self.atoms is not None:
+            places = ", ".join(f"{atom:.6g}" for atom in np.asarray(self.atoms)[0])
+            out.append(f"{name} has an atom at {places}")
+        return out + [
+            f"{name} is censored, and unknown {'above' if side > 0 else 'below'} {end:.6g}"
+            for side, end in self.open_ends().items()
+        ]
 
     def names(self, argument: str) -> list[str]:
         unnamed = [argument] if self.width == 1 else [f"{argument}[{k}]" for k in range(self.width)]

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxcde.engine.arrays import traced
 
+KINDS = "continuous", "ordered", "unordered", "count"
 MAX_LEVELS = 10_000
 UNSEEN = -1.0  # The position of a level that training did not hold.
 
@@ -139,10 +140,10 @@ def describe(
     if kind is None:
         implied = found.continuous and (levels is not None or is_text(values))
         kind = "unordered" if implied else found.kind
-    if not isinstance(kind, Periodic) and kind not in ("continuous", "ordered", "unordered"):
+    if not isinstance(kind, Periodic) and kind not in KINDS:
         raise ValueError(
             f"The kind of {where} is {kind!r}. In `kinds` and `y_kind`, pass 'continuous', "
-            "'ordered', 'unordered' or periodic(period)."
+            "'ordered', 'unordered', periodic(period), or for one response 'count'."
         )
     if kind not in ("ordered", "unordered"):
         return Column(found.name, kind)

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcde.data import statistics
+from jaxcde.data import response, statistics
 from jaxcde.data.block import Block
 from jaxcde.data.columns import Column, Periodic, as_numbers, describe, is_missing
-from jaxcde.data.reading import Frame, label, read, row_labels
-from jaxcde.data.sample import Sample
+from jaxcde.data.reading import Frame, as_array, label, read, row_labels
+from jaxcde.data.sample import Sample, kish
 from jaxcde.engine.arrays import namespace, real, traced, within
 from jaxcde.engine.devices import home
 from jaxcde.engine.lattice import FEWEST_ROWS, MAX_AXES
@@ -33,6 +33,10 @@ class Side(NamedTuple):
     varied: bool = False  # Whether a constant column is an error.
     basis: Any = None  # A standardisation to keep, as `Block.basis` gives it.
     incomplete: bool = False  # Whether values may be missing, and levels unseen.
+    atoms: Any = None
+    censored: Any = None
+    infer: bool = False  # Whether to read from the values what is not given.
+    warped: bool = False  # Whether it will be smoothed on another scale.
 
 
 def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) -> Sample:
@@ -47,7 +51,8 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
         )
     if n < 2:
         raise ValueError(f"{y.argument} has {n} row(s). Pass at least 2.")
-    check_alignment({"x": x and x.data, y.argument: y.data, "weights": weights, "groups": groups})
+    by_row = {"weights": weights, "groups": groups, "censored": y.censored}
+    check_alignment({"x": x and x.data, y.argument: y.data} | by_row)
 
     checks: list[Any] = []
     scaled = (
@@ -56,6 +61,12 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
         else read_weights(weights, n, checks)
     )
     live = scaled > 0
+    censored, sides = read_censoring(y.censored, n, checks, live), ()
+    if censored is not None:
+        message = f"censored marks every row, so no value of {y.argument} was seen."
+        require(~(live & (censored == 0)).any(), message, checks)
+        sides = tuple(side for side in (-1, 1) if traced(censored) or side in censored)
+    y = y._replace(censored=censored if sides else None)
     y_block = _block(y, y_frame, scaled, checks)
     x_block = _no_columns(y_block) if x is None else _block(x, x_frame, scaled, checks)
     xp = namespace(x_block, y_block)
@@ -73,11 +84,13 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
         y=y_block,
         weights=None if weights is None else scaled,
         live=live if sharding is None else jax.device_put(live, sharding),
-        size=np.float64(n) if weights is None else scaled.sum() ** 2 / (scaled**2).sum(),
+        size=np.float64(n) if weights is None else kish(scaled),
         groups=together,
         copies=Labels(copies),
         tiles=_tiles(x_block, y_block),
         valid=jnp.stack(checks).all() if checks else np.True_,
+        censored=y.censored,
+        sides=sides,
     )
 
 
@@ -87,6 +100,32 @@ def read_block(side: Side, sample: Sample) -> tuple[Block, Any]:
     checks, live = [np.True_], sample.live if traced(sample.live) else np.asarray(sample.live)
     block = _block(side, read(side.data, side.argument), 1.0 * live, checks)
     return block, namespace(checks).stack(checks).all()
+
+
+def with_response(sample: Sample, y: Side, rows: Any = None) -> Sample:
+    """The sample with another y, and only those `rows` live."""
+    checks, fields = [sample.valid], {}
+    weights = sample.row_weights
+    if rows is not None:
+        weights = weights * rows
+        fields = {"weights": weights, "live": sample.live & rows, "size": kish(weights)}
+    block = _block(y, read(y.data, y.argument), weights, checks)
+    valid = namespace(checks).stack(checks).all()
+    return sample.replace(y=block, tiles=_tiles(sample.x, block), valid=valid, **fields)
+
+
+def read_censoring(data: Any, n: int, checks: list[Any], live: Any = True) -> Any:
+    if data is None:
+        return None
+    flags = as_numbers(one_per_row(data, "censored", n), "censored")
+    good = (flags == 0) | (abs(flags) == 1)
+    require(
+        (~good & live).sum(),
+        "censored holds {count} value(s) other than 0 (y was seen), 1 (the truth is at least y) "
+        "and -1 (it is at most y).",
+        checks,
+    )
+    return namespace(flags, live).where(good & live, flags, 0).astype("int8")
 
 
 def _tiles(*blocks: Block) -> Any:
@@ -223,6 +262,15 @@ def _block(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
     live = scaled > 0
     known = True if traced(live) else live
     columns = _columns(side, frame, known)
+    if counts := [column.kind for column in columns] == ["count"] and side.varied:
+        columns = [Column(columns[0].name)]
+    scalar = [column.continuous for column in columns] == [True]
+    special = side.atoms is not None and np.size(side.atoms), side.censored is not None
+    if any(column.kind == "count" for column in columns) or (any(special) and not scalar):
+        raise ValueError(
+            f"Counts, atoms and censoring need one numeric response, which {side.argument} is not. "
+            "Among covariates, a count is 'continuous' or 'ordered'."
+        )
     matrix = frame.encode(columns, side.argument, False if traced(live) else live)
     if not traced(matrix):  # All that follows is by column.
         matrix = np.asfortranarray(matrix)
@@ -262,7 +310,55 @@ def _block(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
     size, limits = xp.maximum(-low, high), np.finfo(real())
     unheld = (size > limits.max / 100) | ((size > 0) & (size < limits.tiny * 1e4))
     require_none(unheld, f"is out of the range of {real()}. Rescale it, or enable x64.")
+    if scalar and side.varied:
+        return _response(side, matrix, columns, scaled, support, counts, checks)
     return Block.of(matrix, columns, scaled, support, side.basis).replace(absent=absent)
+
+
+def _response(
+    side: Side, y: Any, columns: Any, scaled: Any, support: Any, counts: bool, checks: list[Any]
+) -> Block:
+    """One numeric response, whose values are finite and within the support."""
+    live, basis, censored, atoms = scaled > 0, side.basis, side.censored, side.atoms
+    concrete = not traced(y, live, censored, support, atoms)
+    if atoms is not None:
+        atoms = as_numbers(as_array(atoms, "atoms"), "atoms").ravel()
+    if side.infer and concrete:
+        flags = np.zeros(live.sum()) if censored is None else censored[live]
+        given = response.Nature(counts, atoms, support)
+        counts, atoms, support = response.inferred(y[live, 0], flags, given, side.kinds is not None)
+        atoms = np.asarray(atoms, float)
+    xp, atoms = namespace(y, live, atoms, support), np.zeros(0) if atoms is None else atoms
+    low, high = (-np.inf, np.inf) if support is None else support[:, 0]
+    if counts:
+        basis, values = {"centre": np.zeros(1), "scale": np.ones(1)}, xp.append(y[:, 0], atoms)
+        whole = (values >= 0) & (values < response.MAX_COUNT) & (values == xp.round(values))
+        require(
+            (~whole & xp.append(live, atoms == atoms)).sum(),
+            f"{side.argument} holds {{count}} value(s) that are not whole numbers from 0 to "
+            f"{response.MAX_COUNT - 1:,}, as counts and their atoms must be. Pass "
+            "y_kind='continuous'.",
+            checks,
+        )
+    elif basis is None and concrete and (side.infer or side.warped):
+        unit = response.wide_unit(y[live, 0])
+        basis = unit and {"centre": np.zeros(1), "scale": np.array([unit])}
+    block = Block.of(y, columns, scaled, support, basis).replace(counts=counts)
+    if len(atoms):
+        atoms = xp.sort(atoms)
+        sound = xp.isfinite(atoms).all() & (xp.diff(atoms) > 0).all()
+        message = "atoms must be finite, distinct and within `support`."
+        require(~(sound & (atoms[0] >= low) & (atoms[-1] <= high)), message, checks)
+        block = block.with_atoms(atoms, y)
+    if censored is None:
+        return block
+    reach = censored[:, None] * (atoms - y)
+    require(
+        ((censored[:, None] != 0) & (reach >= 0)).any(1).sum(),
+        "{count} censored row(s) may or may not lie at one of the atoms. Leave that atom out.",
+        checks,
+    )
+    return block.replace(ends=response.follow_up(block.values[:, 0], live, censored, counts))
 
 
 def _filled(matrix: Any, absent: Any, live: Any) -> Any:

@@ -8,16 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcde.data.block import Block
-from jaxcde.data.statistics import MANY_ROWS
+from jaxcde.data.statistics import MANY_ROWS, unsort
 from jaxcde.engine.arrays import namespace, to_device, to_host, traced, within
 from jaxcde.engine.devices import home
 from jaxcde.engine.problem import Labels
 from jaxcde.engine.programs import padded_size
-from jaxcde.engine.pytree import Pytree
+from jaxcde.engine.pytree import Pytree, static
 from jaxcde.engine.shapes import PerRow, Row, Rows
 
 STRATA, STRIDE = 233, 144  # Fibonacci's ratio spreads a run of ties evenly.
 FEWEST_COMPLETE = 10
+
+
+def kish(weights: Any) -> Any:
+    return weights.sum() ** 2 / (weights**2).sum()
 
 
 class Sample(Pytree):
@@ -33,6 +37,11 @@ class Sample(Pytree):
     count: Any = None  # If it is `padded`, the rows that it had before.
     order: Any = None  # And its `ranking`, which NumPy finds far faster than XLA.
     widths: Any = None  # (n,), if the kernels of a density differ by row.
+    censored: Any = None  # (n,): 1 if the truth is at least y, −1 if at most, and 0 if it is y.
+    sides: tuple[int, ...] = static(default=())  # Which of 1 and −1 may occur there.
+    spans: Any = None  # (n, 2), if y is known only to lie between these, standardised.
+    curvature: Any = None  # If y was warped, how fast the log of the slope falls with it.
+    parts: Any = None  # The same rows as the parts of a model see them.
 
     def __len__(self) -> int:
         return len(self.live)
@@ -54,6 +63,12 @@ class Sample(Pytree):
         """`size`, with a row and its copies counted once."""
         first = self.live & (self.copies.values == np.arange(len(self)))
         return self.size * first.sum() / self.live.sum()
+
+    @property
+    def chanced(self) -> Any:
+        """The rows that are scored by a probability, though y has units."""
+        atoms = self.y.at_atoms(self.y.values).any(1)
+        return atoms | (False if self.censored is None else self.censored != 0)
 
     def ranking(self) -> Rows:
         """The live rows by y and then the others: an order that the given one does not affect."""
@@ -83,12 +98,14 @@ class Sample(Pytree):
         return self.replace(
             x=block(self.x),
             y=block(self.y),
-            weights=each(self.weights),
-            widths=each(self.widths),
+            **{key: each(getattr(self, key)) for key in ("weights", "widths", "censored", "spans")},
             live=change(self.live),
             groups=self.groups and self.groups.replace(values=change(self.groups.values)),
             copies=Labels(change(self.copies.values)),
         )
+
+    def _parts(self, change: Callable[["Sample"], "Sample"]) -> Any:
+        return jax.tree.map(change, self.parts, is_leaf=lambda part: isinstance(part, Sample))
 
     def padded(self, coarse: bool = False) -> Self:
         """What a plain call runs on: no labels, and rows without weight up to a `padded_size`."""
@@ -113,6 +130,7 @@ class Sample(Pytree):
             y=out.y.unlabelled(),
             copies=Labels(np.append(host.copies.values, extra)),
             count=np.int32(n),
+            parts=self._parts(lambda part: part._padded_to(size)),
             order=np.append(host.ranking(), extra) if n <= MANY_ROWS else None,
         )
         return to_device(out, home(self))
@@ -120,8 +138,10 @@ class Sample(Pytree):
     def thinned(self, count: int) -> Self:
         """Only the `spaced` rows."""
         host = to_host(self)
-        xp, rows = namespace(host), host.spaced(count)
-        out = host._rows(lambda values: values[rows])
+        return to_device(host.taken(host.spaced(count)), home(self))
+
+    def taken(self, rows: Rows) -> Self:
+        xp, out = namespace(self), self._rows(lambda values: values[rows])
 
         def renumbered(labels: Any) -> Labels:
             """By the first row that has each label."""
@@ -129,15 +149,24 @@ class Sample(Pytree):
             first = order[xp.searchsorted(labels.values[order], labels.values)].astype("int32")
             return labels if labels.radius else Labels(first)
 
-        out = out.replace(
-            size=out.row_weights.sum() ** 2 / (out.row_weights**2).sum(),
+        return out.replace(
+            size=kish(out.row_weights),
+            parts=self._parts(lambda part: part.taken(rows)),
             groups=out.groups and renumbered(out.groups),
             copies=renumbered(out.copies),
             tiles=None,
             count=None,
             order=None,
         )
-        return to_device(out, home(self))
+
+    def uncensored(self, method: str) -> Self:
+        """For a method that reads the rows' y itself."""
+        if self.sides:
+            raise ValueError(
+                f"{method} takes y as it was recorded, and this y is censored. Use bootstrap or "
+                "certainty_band, which allow for that."
+            )
+        return self.replace(parts=None) if self.parts else self
 
     def complete(self) -> Self:
         """Only the rows with no covariate missing, for methods that cannot use the others."""
@@ -151,8 +180,7 @@ class Sample(Pytree):
                 f"This uses only the rows with no covariate missing, and needs {FEWEST_COMPLETE}. "
                 "Fit a model without the columns that are most often missing."
             )
-        size = weights.sum() ** 2 / (weights**2).sum()
-        rows = {"weights": weights, "live": host.live & whole, "size": size, "order": None}
+        rows = {"weights": weights, "live": host.live & whole, "size": kish(weights), "order": None}
         return self.replace(**to_device(rows, home(self)))
 
     def units(self) -> Rows:
@@ -167,14 +195,17 @@ class Sample(Pytree):
         block = xp.maximum(4 * self.groups.radius, xp.ceil(count ** (1 / 3)).astype(int))
         return self.groups.values // xp.minimum(block, count // 2)
 
+    def strata(self) -> PerRow:
+        """A number in (0, 1) for each row. Those of any run in the ranking spread evenly."""
+        steps = namespace(self).arange(len(self))
+        return unsort(self.ranking(), (steps % STRATA * STRIDE % STRATA + 0.5) / STRATA)
+
     def untied(self, heap_width: float) -> Any:
         """y with its ties spread over their resolution, or a loss would learn to peak on them.
 
         A heap among finer values is spread over that share of its own.
         """
-        y, n = self.y, len(self)
-        offsets = (jnp.arange(n) % STRATA * STRIDE % STRATA + 0.5) / STRATA - 0.5
-        offsets = jnp.zeros(n).at[self.ranking()].set(offsets, unique_indices=True)
+        y, offsets = self.y, self.strata() - 0.5
         widths = jnp.clip(y.ties.gap, heap_width * y.ties.resolution, y.ties.resolution)
         return within(y.values + offsets[:, None] * widths, *y.bounds)
 

@@ -114,7 +114,7 @@ def _repeats(values: Any, times: int) -> bool:
     return bool((ordered[times:] == ordered[:-times]).any())
 
 
-def _unsort(order: Any, values: Any) -> Any:
+def unsort(order: Any, values: Any) -> Any:
     if isinstance(values, jax.Array):
         return values.at[order].set(values, unique_indices=True)
     out = np.empty_like(values)
@@ -150,13 +150,13 @@ def ties(column: Any, live: Any) -> Ties:
     resolutions = (
         xp.where(tied, resolution, 0) for resolution in (width, xp.maximum(angle, rank_gap))
     )
-    return Ties(gap, rank_gap, *(_unsort(order, resolution) for resolution in resolutions))
+    return Ties(gap, rank_gap, *(unsort(order, resolution) for resolution in resolutions))
 
 
 def tie_counts(column: Any, live: Any) -> Any:
     """How many live rows share each row's value."""
     _, order, left, right = _groups(column, live)
-    return _unsort(order, right - left)
+    return unsort(order, right - left)
 
 
 @compiled_if_traced
@@ -176,10 +176,10 @@ def copies(matrix: Any, live: Any, cell: Any) -> Any:
     mixed = bits * odd[0]
     hashes = (((mixed ^ (mixed >> 15)) * odd[1]).sum(1, dtype=np.uint32) >> 1).astype(np.int32)
     _, order, left, right = _groups(hashes, live)
-    count, total = _unsort(order, right - left), live.sum()
+    count, total = unsort(order, right - left), live.sum()
     others = xp.maximum(map_columns(tie_counts, matrix, live) - count[:, None], 0)
     by_chance = total * (others / total).prod(1)
     copied = live & (4 * by_chance < count - 1) & (count <= xp.maximum(total**0.5, total / 20))
-    first = _unsort(order, order[left])
+    first = unsort(order, order[left])
     copied &= (cell < 0.05) & (bits == bits[first]).all(1)  # Equal hashes may be chance too.
     return xp.where(copied, first, xp.arange(len(live))).astype(np.int32)

@@ -35,6 +35,7 @@ def compare(
     y: Any = None,
     *,
     score: Callable[..., Any] = log_score,
+    censored: Any = None,
     weights: Any = None,
 ) -> Comparison:
     """Each model's `score` and its gap to the best, with standard errors.
@@ -53,7 +54,8 @@ def compare(
     )
     if x is None and not all(_same_rows(members[0], model) for model in members):
         raise ValueError("These models have different rows or weights. Pass held-out x and y.")
-    rows = np.array([score(model, x, y, per_row=True) for model in members], float)
+    options = {} if censored is None else {"censored": censored}
+    rows = np.array([score(model, x, y, per_row=True, **options) for model in members], float)
     shares = np.asarray(shares_of(members[0], rows.shape[1], x is not None, weights), float)
     unit = to_host(members[0].sample).units() if x is None else np.arange(len(shares))
     rows, unit, shares = rows[:, shares > 0], unit[shares > 0], shares[shares > 0]

@@ -1,11 +1,15 @@
 """Prediction sets that cover even if the model is wrong."""
 
+import jax.numpy as jnp
+from jax import Array
+
 from jaxcde.data.arguments import read_levels
 from jaxcde.data.block import Block
 from jaxcde.data.intake import require
 from jaxcde.diagnostics.rows import judged
 from jaxcde.distributions.answers import Local
 from jaxcde.distributions.distribution import Regions
+from jaxcde.distributions.knots import cell_count
 from jaxcde.engine.arrays import namespace, real, to_host
 from jaxcde.engine.shapes import Data, Responses, Values
 from jaxcde.engine.tiles import map_items
@@ -22,6 +26,8 @@ def conformal_set(
     x: Data = None,
     level: Data = 0.9,
     max_count: int = 8,
+    *,
+    censored: Data = None,
 ) -> Regions:
     """For each x, intervals that hold its y with a chance of at least `level`.
 
@@ -29,13 +35,14 @@ def conformal_set(
     needed. The chance is over those rows and the new one, which must be exchangeable and unseen
     by the model. Without ties it is under `level` + 1/(m + 1). If m is too small for the level,
     or too many rows lie where the model has no mass, the set is all of y's range.
+    A `censored` held-out row counts as lying outside every smaller set.
     A `kernel_density` takes only `x_held`.
     """
     check_density(model).sample.y.check_scalar("conformal_set", ordered=False)
     level = read_levels(level, "level", closed=False)
     if x_held is None:
         raise ValueError("x_held is missing. The guarantee needs rows that the model has not seen.")
-    scores = to_host(judged(_likelier, "table", model, x_held, y_held))
+    scores = to_host(judged(_likelier, "table", model, x_held, y_held, censored))
     xp = namespace(scores, level)
     message = "The held-out rows have {count} missing value(s). Drop those rows."
     require(xp.isnan(scores).sum(), message, [])
@@ -47,7 +54,7 @@ def conformal_set(
     return exact(model, x).regions(xp.asarray(xp.minimum(needed, 1), real()), max_count)
 
 
-def _likelier(density: Local, response: Block, y: Responses) -> Values:
+def _likelier(density: Local, response: Block, y: Responses, censored: Array) -> Values:
     """The mass of the values that are likelier than each."""
     table = density.table()
-    return map_items(table.mass_above, y[:, 0], len(table.knots))
+    return jnp.where(censored != 0, 1, map_items(table.mass_above, y[:, 0], cell_count()))

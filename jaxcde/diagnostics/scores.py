@@ -8,10 +8,10 @@ from jax import Array
 
 from jaxcde.data.arguments import read_levels
 from jaxcde.data.block import FARTHEST, Block
-from jaxcde.diagnostics.rows import held_out, judged, mean, shares_of
-from jaxcde.distributions.answers import Local
+from jaxcde.diagnostics.rows import check_own, held_out, judged, mean, shares_of
+from jaxcde.distributions.answers import Local, jump, log_likelihood, unseen
 from jaxcde.distributions.distribution import uniforms
-from jaxcde.engine.arrays import blank, namespace, rearranged, to_device, to_host
+from jaxcde.engine.arrays import blank, namespace, rearranged, to_device, to_host, within
 from jaxcde.engine.programs import program
 from jaxcde.engine.shapes import Data, PerRow, Response, Responses, Scalar, Values
 from jaxcde.engine.tiles import map_items
@@ -19,10 +19,17 @@ from jaxcde.model import Model, check_density, runnable
 
 
 def log_score(
-    model: Model, x: Data = None, y: Data = None, *, weights: Data = None, per_row: bool = False
+    model: Model,
+    x: Data = None,
+    y: Data = None,
+    *,
+    censored: Data = None,
+    weights: Data = None,
+    per_row: bool = False,
 ) -> Array:
     """The mean of −log f(y|x), in nats. With `per_row`, each row's term.
 
+    A `censored` row scores the chance of all that it may be.
     By leave-one-out, a row's group and its copies leave with it, and a tie is scored no finer
     than it was recorded.
 
@@ -32,8 +39,11 @@ def log_score(
     1.419
     """
     if x is None and y is None:
+        check_own(censored)
         scores = _left_out_scores(runnable(check_density(model)))
         scores = rearranged(lambda a: a[: len(model.sample)], scores)
+    elif censored is not None or check_density(model).sample.sides:
+        scores = rearranged(lambda a: -a, judged(log_likelihood, "cdf", model, x, y, censored))
     else:
         distribution, y = held_out(model, x, y)
         scores = rearranged(lambda a: -a, distribution.log_pdf(y))
@@ -41,46 +51,78 @@ def log_score(
 
 
 def crps(
-    model: Model, x: Data = None, y: Data = None, *, weights: Data = None, per_row: bool = False
+    model: Model,
+    x: Data = None,
+    y: Data = None,
+    *,
+    censored: Data = None,
+    weights: Data = None,
+    per_row: bool = False,
 ) -> Array:
     """The continuous ranked probability score, ∫ (F(t|x) − [y ≤ t])² dt, in y's units.
 
-    For ordered text, a step between levels is one unit.
+    For ordered text, a step between levels is one unit. The integral stops where a `censored` row's
+    record does, and where the model's follow-up ends.
     """
     check_density(model).sample.y.check_scalar("crps")
     if model.sample.y.columns[0].period:
         raise ValueError("crps needs an order, and y is periodic. Use log_score.")
-    return _summary(judged(_crps, "table", model, x, y), model, x, weights, per_row)
+    return _summary(judged(_crps, "table", model, x, y, censored), model, x, weights, per_row)
 
 
 def integrated_squared_error(
-    model: Model, x: Data = None, y: Data = None, *, weights: Data = None, per_row: bool = False
+    model: Model,
+    x: Data = None,
+    y: Data = None,
+    *,
+    censored: Data = None,
+    weights: Data = None,
+    per_row: bool = False,
 ) -> Array:
     """The mean of ∫ f(t|x)² dt − 2 f(y|x): the integrated squared error, less a constant."""
     check_density(model).sample.y.check_scalar("integrated_squared_error", ordered=False)
-    return _summary(judged(_squared_error, "table", model, x, y), model, x, weights, per_row)
+    if censored is not None or model.sample.sides:
+        raise ValueError("y is censored, so its squared error is unknown. Use log_score or crps.")
+    return _summary(
+        judged(_squared_error, "table", model, x, y, censored), model, x, weights, per_row
+    )
 
 
-def pit(model: Model, x: Data = None, y: Data = None, *, key: Array | None = None) -> Array:
+def pit(
+    model: Model, x: Data = None, y: Data = None, *, censored: Data = None, key: Array | None = None
+) -> Array:
     """F(y|x) for each row, which is uniform if the model is right.
 
-    A discrete y gets a random point of its jump if there is a `key`, and else the middle.
+    Where F jumps, and over the range of a `censored` y, a row gets a random point if there is a
+    `key`, and else the middle.
     """
     check_density(model).sample.y.check_scalar("pit")
-    below, above = to_host(judged(_jump, "cdf", model, x, y)).T
+    below, above, _ = to_host(judged(_jump, "cdf", model, x, y, censored)).T
     place = 0.5 if key is None else to_host(uniforms(key, below.shape))
     return to_device(below + (above - below) * place)
 
 
 def coverage(
-    model: Model, x: Data = None, y: Data = None, level: Any = 0.9, *, weights: Data = None
+    model: Model,
+    x: Data = None,
+    y: Data = None,
+    level: Any = 0.9,
+    *,
+    censored: Data = None,
+    weights: Data = None,
 ) -> Array:
-    """The share of the rows that lie in their central interval of each `level`."""
+    """The share of the rows that lie in their central interval of each `level`.
+
+    A `censored` row counts by the model's chance that it lies there.
+    """
     check_density(model).sample.y.check_scalar("coverage")
     tail = (1 - read_levels(level, "level")[..., None]) / 2
-    below, above = to_host(judged(_jump, "cdf", model, x, y)).T
+    below, above, hidden = to_host(judged(_jump, "cdf", model, x, y, censored)).T
     xp = namespace(below, tail)
-    inside = xp.where(xp.isnan(below), xp.nan, (above >= tail) & (below <= 1 - tail))
+    inside = (above >= tail) & (below <= 1 - tail)
+    overlap = xp.maximum(xp.minimum(above, 1 - tail) - xp.maximum(below, tail), 0)
+    inside = xp.where(hidden > 0, overlap / xp.maximum(above - below, 1e-9), inside)
+    inside = xp.where(xp.isnan(below), xp.nan, inside)
     return _summary(inside, model, x, weights, False)
 
 
@@ -95,30 +137,34 @@ def _left_out_scores(model: Model) -> PerRow:
     return blank(sample.y.log_scale - model.left_out(None, True), ~(sample.live & sample.valid))
 
 
-def _crps(density: Local, response: Block, y: Responses) -> Values:
+def _crps(density: Local, response: Block, y: Responses, censored: Array) -> Values:
     points, masses = density.table().positive().quadrature()
     places, masses = response.offsets(points[:, None])[:, 0], masses / masses.sum()
-    if response.columns[0].levels:  # Their values need not be in order.
+    if response.columns[0].levels or not response.smooth:  # They need not be in order.
         places, masses = jax.lax.sort((places, masses))
     levels = jnp.cumsum(masses) - masses / 2
 
-    def one(point: Response) -> Scalar:
-        steps = places - response.offsets(point)
+    def one(row: tuple[Response, Array]) -> Scalar:
+        (point, censored), known = row, places
+        if response.ends is not None:
+            point, known = (
+                within(point, *response.ends),
+                within(places, *response.scale * response.ends),
+            )
+        steps = known - response.offsets(point)
+        steps = jnp.where(steps * censored > 0, 0, steps)
         return jnp.where(
             abs(point[0]) < FARTHEST, 2 * (masses * steps * ((steps > 0) - levels)).sum(), jnp.inf
         )
 
-    return map_items(one, y, len(places))
+    return map_items(one, (y, censored), len(places))
 
 
-def _squared_error(density: Local, response: Block, y: Responses) -> Values:
+def _squared_error(density: Local, response: Block, y: Responses, _: Array) -> Values:
     heights = jnp.where(response.outside(y), 0, density.pdf(y))
     return (density.table().roughness() - 2 * heights) * jnp.exp(-response.log_scale)
 
 
-def _jump(density: Local, response: Block, y: Responses) -> Array:
-    """The distribution function just below each point, and at it."""
-    at = density.cdf(y[:, 0])
-    return jnp.clip(
-        jnp.stack([at - density.pdf(y) if response.columns[0].levels else at, at], 1), 0, 1
-    )
+def _jump(density: Local, response: Block, y: Responses, censored: Array) -> Array:
+    hidden = unseen(response, y, censored) != 0
+    return jnp.stack([*jump(density, response, y, censored), 1.0 * hidden], 1)

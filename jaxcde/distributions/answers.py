@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcde.data.block import TURN, Block, Points
+from jaxcde.data.block import FARTHEST, TURN, Block, Points
 from jaxcde.distributions.density import Density
 from jaxcde.distributions.table import Table
-from jaxcde.engine.arrays import blank, wrap
+from jaxcde.engine.arrays import blank, epsilon, wrap
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
 
 Local = Density | Table
@@ -32,7 +32,39 @@ def log_pdf(density: Local, response: Block, y: Points) -> Values:
 def cdf(density: Local, response: Block, y: Points, proper: bool) -> Values:
     t, missing, _ = response.standardise(y)
     values = density.cdf(t[:, 0])
+    if response.ends is not None:  # What has no known place is still within the support.
+        values = jnp.where(response.outside(t), t[:, 0] > response.bounds[0], values)
     return blank(jnp.clip(values, 0, 1) if proper else values, missing)
+
+
+def jump(density: Local, response: Block, t: Responses, censored: Any) -> tuple[Values, Values]:
+    """The cdf just below what is known of each standardised y, and at the top of that."""
+    at = density.cdf(t[:, 0])
+    if response.columns[0].levels or response.counts:
+        below = at - density.pdf(t)
+    elif response.atoms is not None:
+        below = at - jnp.where(response.at_atoms(t).any(1), density.pdf(t) / response.scale, 0)
+    else:
+        below = at
+    censored = unseen(response, t, censored)
+    below, at = jnp.where(censored < 0, 0, below), jnp.where(censored > 0, 1, at)
+    return jnp.clip(below, 0, 1), jnp.clip(at, 0, 1)
+
+
+def unseen(response: Block, t: Responses, censored: Any) -> Any:
+    """A y beyond the follow-up counts as censored, since no more is known of its place."""
+    if response.ends is None:
+        return censored
+    low, high = response.ends + np.array([-8, 8]) * epsilon() * (1 + abs(response.ends))
+    return jnp.where(t[:, 0] > high, 1, jnp.where(t[:, 0] < low, -1, censored))
+
+
+def log_likelihood(density: Local, response: Block, t: Responses, censored: Any) -> Values:
+    """In the data's units. A censored y has the chance of all that it may be."""
+    below, above = jump(density, response, t, censored)
+    seen = jnp.where(response.outside(t), -jnp.inf, density.log_pdf(t) - response.log_scale)
+    chance = jnp.log(jnp.maximum(above - below, epsilon()))
+    return jnp.where(unseen(response, t, censored) == 0, seen, chance)
 
 
 def _restored(response: Block, t: Array) -> Array:
@@ -42,7 +74,7 @@ def _restored(response: Block, t: Array) -> Array:
 def _range(response: Block) -> Array:
     (column,) = response.columns
     if column.continuous:
-        return response.support[:, 0]
+        return jnp.maximum(response.support[:, 0], 0 if response.counts else -jnp.inf)
     return _restored(response, jnp.array([0.0, TURN if column.period else len(column.levels) - 1]))
 
 
@@ -65,6 +97,8 @@ def squeezed(values: Array) -> Array:
 def centre(density: Local, response: Block) -> Response:
     """The mean, less the response's own centre."""
     linear = density.expect(response.offsets, polynomial=True)
+    if response.ends is not None:  # A call that can, raises instead.
+        linear = jnp.where(jnp.isfinite(response.ends).any(), jnp.nan, linear)
     circular = np.array([column.period is not None for column in response.columns])
     if not circular.any():
         return linear
@@ -100,8 +134,12 @@ def expected_shortfall(density: Local, response: Block, levels: Values, upper: b
         start = table.quantile(level[None])
         points, masses = tail.quadrature(side * start[0])
         excess = response.offsets(side * points[:, None])[:, 0] - response.offsets(start)
-        share = (1 - level if upper else level) * table.masses.sum()
-        return response.uncentre(response.offsets(start) + (masses * excess).sum() / share)[0]
+        share = (1 - level if upper else level) * table.mass
+        found = response.uncentre(response.offsets(start) + (masses * excess).sum() / share)[0]
+        if response.ends is None:
+            return found
+        found = jnp.where(jnp.isfinite(response.ends[int(upper)]), side * jnp.inf, found)
+        return jnp.where(abs(start[0]) < FARTHEST, found, start[0] * jnp.inf)
 
     return blank(jax.lax.map(one, levels), ~((levels > 0) & (levels < 1)))
 
@@ -116,9 +154,9 @@ def regions(density: Local, response: Block, levels: Values, max_count: int) -> 
 
     def one(level: Scalar) -> tuple[Array, Array]:
         intervals, count = table.region(jnp.where((level > 0) & (level < 1), level, 0.5), max_count)
-        return jnp.where(level == 1, whole, _restored(response, intervals)), jnp.where(
-            level == 1, 1, count
-        )
+        unbounded = (level == 1) | (intervals[0, 1] >= FARTHEST)
+        intervals = jnp.where(unbounded, whole, _restored(response, intervals))
+        return intervals, jnp.where(unbounded, 1, count)
 
     found = jax.lax.map(one, levels)
     return jax.tree.map(lambda a: blank(a, ~((levels > 0) & (levels <= 1))), found)

@@ -9,9 +9,10 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxcde.distributions.density import Density
-from jaxcde.distributions.knots import Domain, Levels, Union, distinct, merged
+from jaxcde.distributions.jumps import Jumps
+from jaxcde.distributions.knots import Domain, Levels, Union, merged
 from jaxcde.distributions.table import Steps, Table
-from jaxcde.engine.linear import weighted_sum
+from jaxcde.engine.linear import dot, weighted_sum
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
 from jaxcde.engine.tiles import map_items, split, tile_size
 
@@ -24,8 +25,8 @@ class Blend(Density):
 
     def __init__(self, members: Sequence[Density], shares: Float[Array, " members"]) -> None:
         self.members, self.shares = members, shares
-        self.closed, self.compact = (
-            all(getattr(m, k) for m in members) for k in ("closed", "compact")
+        self.closed, self.compact, self.smooth = (
+            all(getattr(m, k) for m in members) for k in ("closed", "compact", "smooth")
         )
 
     @property
@@ -50,6 +51,11 @@ class Blend(Density):
 
     def on_knots(self, knots: Array) -> tuple[Array, Array]:
         return self._average(lambda member: member.on_knots(knots))
+
+    def table(self, refinement: int | None = None) -> Table:
+        if self.smooth:
+            return super().table(refinement)
+        return pooled(self._each(lambda member: member.table(refinement)), self.shares)
 
     def cdf(self, points: Values) -> Values:
         return self._average(lambda member: member.cdf(points))
@@ -102,12 +108,16 @@ def log_average(log_densities: Array, shares: Array) -> Array:
     return jnp.where(none, -jnp.inf, jax.nn.logsumexp(terms, -1))
 
 
-def pooled(tables: Table, shares: Float[Array, " m"]) -> Table:
+def pooled(tables: Any, shares: Float[Array, " m"]) -> Any:
     """The average of a batch of tables. One without a share may hold anything."""
     first, used = jax.tree.map(lambda leaf: leaf[shares.argmax()], tables), shares > 0
     tables = jax.tree.map(
         lambda every, one: jnp.where(used, every.T, one[..., None]).T, tables, first
     )
+    if isinstance(first, Jumps):
+        parts = shares * tables.share + 1e-30 * used
+        rest = pooled(tables.rest, parts / parts.sum())
+        return first.replace(rest=rest, share=parts.sum(), chances=dot(shares, tables.chances))
     one = jnp.where(jnp.isnan(shares @ tables.scale), jnp.nan, 1)
     if isinstance(first, Steps):
         values = weighted_sum(shares * tables.scale, tables.values)
@@ -117,18 +127,13 @@ def pooled(tables: Table, shares: Float[Array, " m"]) -> Table:
     # The outer tables lie far apart, so more of those lead.
     ranks = jnp.sin(jnp.linspace(0, jnp.pi / 2, LEADERS)) ** 2 * (used.sum() - 1)
     knots = merged(tables.knots[order[jnp.round(ranks).astype(int)]].reshape(LEADERS // FINER, -1))
-    knots = distinct(
+    knots = first.placed(
         knots[: 1 - FINER].at[0].set(tables.knots.min()).at[-1].set(tables.knots.max())
     )
 
-    def on_knots(table: Table) -> tuple[Array, Array]:
-        below, above = table.cdf(knots), table.mirrored().cdf(-knots)
-        return table.pdf(knots[:, None]), jnp.where(
-            below[1:] < 0.5, jnp.diff(below), -jnp.diff(above)
-        )
-
     def tile(part: tuple[Table, Array]) -> list[Array]:
-        return [weighted_sum(part[1], each) for each in jax.vmap(on_knots)(part[0])]
+        both = jax.vmap(lambda table: table.on_knots(knots))(part[0])
+        return [weighted_sum(part[1], each) for each in both]
 
     size = tile_size() // len(knots)
     sums = jax.lax.map(tile, (split(tables, size), split(shares, size, "constant")))

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcde.distributions.density import MOST_CELLS, Density
-from jaxcde.distributions.knots import cell_count
+from jaxcde.distributions.density import Density
+from jaxcde.distributions.knots import REFINEMENTS, cell_count
 from jaxcde.distributions.table import Table
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
 from jaxcde.engine.term import safe_log
@@ -40,6 +40,22 @@ class Positive(Density):
         part = self.raw.log_density(point)
         return part if self.envelope is None else with_tail(part, self.envelope.log_density(point))
 
+    def _unresolved(self, cells: int) -> bool:
+        """The finest knots may step over whole kernels, which only a cdf is sure to count."""
+        return self.raw.closed and cells >= cell_count(REFINEMENTS - 1)
+
+    def on_knots(self, knots: Array) -> tuple[Array, Array]:
+        if not self._unresolved(len(knots) - 1):
+            return super().on_knots(knots)
+        values, masses = (jnp.maximum(part, 0) for part in self.raw.on_knots(knots))
+        tail = (0, 0) if self.envelope is None else self.envelope.on_knots(knots)
+        return values + TAIL * tail[0], masses + TAIL * tail[1]
+
+    def total(self, cells: int) -> Scalar:
+        if not self._unresolved(cells):
+            return super().total(cells)
+        return self.on_knots(self.scalar_domain().knots(cells))[1].sum()
+
     def rough_mass(self) -> Scalar:
         """The mass from few points, whose error the envelope's known mass of 1 cancels."""
         assert self.envelope is not None
@@ -55,9 +71,7 @@ class Normalised(Density):
 
     @functools.cached_property
     def mass(self) -> Scalar:
-        domain = self.scalar_domain()
-        mass = domain.resolved(lambda refinement: self.positive.total(cell_count(refinement)))
-        return jnp.where(domain.cells > MOST_CELLS, jnp.nan, mass)
+        return self.scalar_domain().resolved(lambda k: self.positive.total(cell_count(k)))
 
     def pdf(self, points: Responses, rough: bool = False) -> Values:
         return self.positive.pdf(points, rough) / self.mass
@@ -67,6 +81,10 @@ class Normalised(Density):
 
     def log_pdf(self, points: Responses) -> Values:
         return self.positive.log_pdf(points) - jnp.log(self.mass)
+
+    def on_knots(self, knots: Array) -> tuple[Array, Array]:
+        values, masses = self.positive.on_knots(knots)
+        return values / self.mass, masses / self.mass
 
     def table(self, refinement: int | None = None) -> Table:
         table = self.positive.table(refinement)

@@ -8,12 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.distributions.knots import Domain, Levels, cell_count, coarsened
-from jaxcde.distributions.table import Steps, Table
-from jaxcde.engine.arrays import real
+from jaxcde.distributions.table import Steps, Table, least_density
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
 from jaxcde.engine.tiles import map_tiles
-
-MOST_CELLS = 2**18  # A density that needs more has under one node to a width, and no quadrature.
 
 
 class Density:
@@ -27,6 +24,8 @@ class Density:
     chunk = 8  # How many points to evaluate at once.
     closed = False  # Whether `masses` are exact, however coarse the knots.
     compact = True  # Whether a value of 0 may be more than underflow.
+    smooth = True  # False if some values have a probability of their own.
+    beyond: Any = None  # If rows were censored, the chances below and above all that it covers.
 
     def log_density(self, point: Response) -> Scalar:
         raise NotImplementedError
@@ -74,11 +73,7 @@ class Density:
         if refinement:
             knots, values, masses = coarsened(knots, values, masses, cell_count())
         if not self.compact:
-            values = jnp.maximum(values, 16 * jnp.finfo(real()).tiny)
-        if not self.closed:
-            values, masses = (
-                jnp.where(domain.cells > MOST_CELLS, jnp.nan, a) for a in (values, masses)
-            )
+            values = jnp.maximum(values, least_density())
         return Table(knots, values, masses, one, domain.periodic)
 
     def cdf(self, points: Values) -> Values:

@@ -148,12 +148,14 @@ class Distribution(Pytree):
     def mean(self) -> Float[Array, "*m"] | Float[Array, "*m q"]:
         """The mean of y, or the circular mean of a periodic y."""
         self.response.check_numeric("mean")
+        self.response.check_followed("mean")
         self.response.check_precision("y")
         return self.ask(Question(answers.mean, "expect"))
 
     def variance(self) -> Float[Array, "*m"] | Float[Array, "*m q"]:
         """The variance of each column of y."""
         self.response.check_numeric("variance")
+        self.response.check_followed("variance")
         return self.ask(Question(answers.variance, "expect"))
 
     def expect(self, psi: Callable[[Array], Array]) -> Float[Array, "..."]:
@@ -161,6 +163,11 @@ class Distribution(Pytree):
         if not callable(psi):
             raise ValueError("psi must be a function of one y, such as jnp.square.")
         self.response.check_precision("y")
+        for side, end in self.response.open_ends().items():
+            with jax.ensure_compile_time_eval():
+                out = [psi(jnp.asarray(end + side * (abs(end) or 1) * k)) for k in (1e-6, 1, 1e9)]
+            if not traced(out) and not np.allclose(out[0], out[1:], 1e-4, 0):
+                self.response.check_followed("mean of a psi that varies there", [side])
         return self.ask(Question(answers.expect, "expect", (psi,)))
 
     def expected_shortfall(
@@ -174,6 +181,7 @@ class Distribution(Pytree):
             raise ValueError(f"tail={tail!r} is unknown. Pass 'upper' or 'lower'.")
         self.response.check_scalar("expected_shortfall")
         self.response.check_numeric("expected_shortfall")
+        self.response.check_followed("expected shortfall", [1 if tail == "upper" else -1])
         self.response.check_precision("y")
         question = Question(answers.expected_shortfall, options=(tail == "upper",))
         return self._by_level(question, read_levels(level, "level", closed=False))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.distributions.density import Density
-from jaxcde.distributions.knots import Domain
+from jaxcde.distributions.knots import REFINEMENTS, Domain, cell_count
 from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.arrays import epsilon
 from jaxcde.engine.gauss import normal_sum, normal_table
@@ -117,7 +117,7 @@ class Warped(Density):
         exact: bool,
     ) -> None:
         self.inner, self.margins, self.weights = inner, margins, weights
-        self.domains, self.exact = domains, exact
+        self.domains, self.exact, self.beyond = domains, exact, inner.beyond
         self.domain = domains[0] if len(domains) == 1 else None
         self.factors = {
             k: Mixture(
@@ -133,6 +133,12 @@ class Warped(Density):
         for k, factor in self.factors.items():
             values *= factor.pdf(points[:, k, None], rough)
         return values
+
+    def on_knots(self, knots: Array) -> tuple[Array, Array]:
+        # The finest knots may step over whole kernels, which only a cdf is sure to count.
+        if not self.exact or len(knots) <= cell_count(REFINEMENTS - 1):
+            return super().on_knots(knots)
+        return self.pdf(knots[:, None], True), jnp.maximum(jnp.diff(self.cdf(knots)), 0)
 
     def log_density(self, point: Response) -> Scalar:
         value = self.inner.log_density(transform(self.margins, point))

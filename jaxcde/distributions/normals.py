@@ -106,6 +106,14 @@ class Normals(Density):
             else self.bounds.fold(self._below, points) / self.mass
         )
 
+    def between(self, ends: Array) -> Scalar:
+        """The mass between two points. Each normal takes its nearer tail, to keep its digits."""
+        weight, mean, rate = self.parts
+        images = self._images(ends)
+        low, high = (self._warped(images.ravel()).reshape(images.shape).T[..., None] - mean) * rate
+        side = lax.stop_gradient(jnp.where(low + high > 0, 1, -1))
+        return (weight * abs(erfc(side * low) - erfc(side * high))).sum() / (2 * self.mass)
+
     def on_knots(self, knots: Array) -> tuple[Array, Array]:
         """A tail costs three heights, so runs of cells get exact masses, which heights split."""
         logs, totals = self.log_pdf(knots[:, None]), self._masses(knots[::SUBDIVISION])

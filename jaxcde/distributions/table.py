@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from jaxcde.distributions.knots import distinct
+from jaxcde.engine.arrays import real
 from jaxcde.engine.linear import weighted_sum
 from jaxcde.engine.pytree import Pytree, static
 from jaxcde.engine.roots import invert
@@ -31,8 +33,25 @@ class Table(Pytree):
     scale: Scalar
     periodic: bool = static()
 
-    def table(self) -> Self:
+    smooth = True
+
+    @property
+    def mass(self) -> Scalar:
+        return self.masses.sum()
+
+    @staticmethod
+    def placed(knots: Array) -> Array:
+        """Knots of such a table, near these."""
+        return distinct(knots)
+
+    def table(self, refinement: int | None = None) -> Self:
         return self
+
+    def on_knots(self, knots: Array) -> tuple[Array, Array]:
+        """The values and the masses for other knots. Each takes its nearer tail."""
+        below, above = Table.cdf(self, knots), Table.cdf(self.mirrored(), -knots)
+        masses = jnp.where(below[1:] < 0.5, jnp.diff(below), -jnp.diff(above))
+        return Table.pdf(self, knots[:, None]), masses
 
     def positive(self) -> Self:
         return self.replace(values=jnp.maximum(self.values, 0), masses=jnp.maximum(self.masses, 0))
@@ -78,7 +97,7 @@ class Table(Pytree):
 
     def cdf(self, points: Values) -> Values:
         cell, fraction = self._locate(points)
-        part = _area(jnp.clip(fraction, 0, 1), *(c[cell] for c in self._cubics()))
+        part = area(jnp.clip(fraction, 0, 1), *(c[cell] for c in self._cubics()))
         return self.scale * (_before(self.masses)[cell] + part)
 
     def mirrored(self) -> Self:
@@ -94,7 +113,7 @@ class Table(Pytree):
         cell = jnp.clip(_search(before, targets) - 1, 0, len(self.masses) - 1)
         cubic, rest = [c[cell] for c in table._cubics()], targets - before[cell]
         start = _ratio(rest, cubic[0])
-        return self._point(cell, invert(lambda u: _area(u, *cubic), rest, start, 0.0, 1.0, 1.0))
+        return self._point(cell, invert(lambda u: area(u, *cubic), rest, start, 0.0, 1.0, 1.0))
 
     def draw(self, uniforms: Responses) -> Responses:
         return self.quantile(uniforms[:, 0])[:, None]
@@ -163,7 +182,7 @@ class Table(Pytree):
         )
 
     def _mass_below(self, height: Scalar) -> Scalar:
-        part = _area(self._crossing(height), *self._cubics())
+        part = area(self._crossing(height), *self._cubics())
         first, last = self.values[:-1] < height, self.values[1:] < height
         return (jnp.where(first, part, 0) + jnp.where(last, self.masses - part, 0)).sum()
 
@@ -232,18 +251,24 @@ class Steps(Table):
         return self.knots[node]
 
     def mass_above(self, point: Scalar) -> Scalar:
-        values = self.positive().values
-        return (values * (values > values[point.astype(int)])).sum() / values.sum()
+        table = self.positive()
+        return (table.masses * (table.values > table.values[point.astype(int)])).sum() / table.mass
 
     def region(self, level: Scalar, max_count: int) -> tuple[Array, Array]:
         """The fewest levels that hold at least `level`, as runs from a first to a last."""
-        likeliest = jnp.sort(self.positive().values)[::-1]
-        running = jnp.cumsum(likeliest)
-        inside = self.values >= likeliest[_search(running, level * running[-1])]
+        table = self.positive()
+        lows, masses = jax.lax.sort((-table.values, table.masses))
+        running = jnp.cumsum(masses)
+        inside = self.values >= -lows[_search(running, level * running[-1])]
         joined = inside[1:] & inside[:-1] & self.ordered
         starts, stops = inside & ~jnp.pad(joined, (1, 0)), inside & ~jnp.pad(joined, (0, 1))
         index, there = first_few(jnp.stack([starts, stops], 1).ravel(), 2 * max_count)
         return jnp.where(there, index // 2, jnp.nan).reshape(max_count, 2), starts.sum()
+
+
+def least_density() -> float:
+    """What stands for a density that has underflowed."""
+    return 16 * float(jnp.finfo(real()).tiny)
 
 
 def shares_in_runs(knots: Array, logs: Array, size: int) -> Array:
@@ -275,7 +300,7 @@ def _before(masses: Array) -> Array:
     return jnp.pad(jnp.cumsum(masses), (1, 0))
 
 
-def _area(u: Any, mass: Array, first: Array, last: Array) -> Array:
+def area(u: Any, mass: Array, first: Array, last: Array) -> Array:
     """The mass in the first fraction u of a cell."""
     return u * (mass * u * (3 - 2 * u) + (1 - u) * (first * (1 - u) - last * u))
 

@@ -180,4 +180,4 @@ def adaptive_kernel(x: Data, y: Data, **options: Unpack[Options]) -> AdaptiveKer
     c rᵢ, and its variance is h² ((σ² + α rᵢ²)/0.1)^γ. Three wide normals take a small share.
     `bandwidths` has the keys "x", "y" (h) and "shape" (all else, without units).
     """
-    return AdaptiveKernel.on(AdaptiveKernel.read(x, y, options), options)
+    return AdaptiveKernel.recorded(AdaptiveKernel.read(x, y, options), options)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcde.data.sample import Sample
 from jaxcde.distributions.corrections import TAIL, Clipped, Normalised, Positive
 from jaxcde.distributions.density import Density
 from jaxcde.distributions.knots import domain_of
@@ -15,6 +16,7 @@ from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Rows, Scalar
 from jaxcde.engine.term import Term, safe_log
 from jaxcde.estimators import clipping
 from jaxcde.estimators.options import assemble, read_sample, read_settings
+from jaxcde.estimators.parts import as_recorded
 from jaxcde.estimators.smoother import Smoother, own_fields
 from jaxcde.kernels import HigherOrder
 from jaxcde.model import Densities, DensityModel, each_row
@@ -40,7 +42,6 @@ class Estimator(Smoother, DensityModel):
     1.5
     """
 
-    response_key: ClassVar[str] = "y"  # The bandwidth of y's marginal density.
     normalised_rows: ClassVar[int] = 96  # How many left-out densities the loss integrates.
 
     @classmethod
@@ -48,9 +49,11 @@ class Estimator(Smoother, DensityModel):
         """The constructor. It takes the class's own fields, and the `Options`."""
         fields = {name: options.pop(name) for name in own_fields(cls) if name in options}
         settings = read_settings(cls, options)
-        return assemble(
-            cls, read_sample(x, y, options, settings), settings, options, **fields
-        ).checked()
+
+        def make(sample: Sample, options: Any) -> Self:
+            return assemble(cls, sample, settings, options, **fields).checked()
+
+        return as_recorded(cls, make, read_sample(x, y, options, settings), options)
 
     def density(self, x: Covariates, weights: PerRow) -> Density:
         """The density of y at one x, both standardised as `sample.x.values` and `sample.y.values`.

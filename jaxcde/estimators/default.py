@@ -8,13 +8,15 @@ from jaxcde.estimators.ensemble import ensemble
 from jaxcde.estimators.kriging.model import LocalKriging
 from jaxcde.model import DensityModel
 
-OF_PLAIN_KERNELS = ("kernel", "form", "engine", "matrix", "widths")
+OF_PLAIN_KERNELS = ("kernel", "form", "engine", "matrix", "widths", "censored", "boundary")
 
 
 def default(x: Data, y: Data = None, **options: Any) -> DensityModel:
     if y is not None:
         sample = LocalKriging.read(x, y, {k: v for k, v in options.items() if k != "shares"})
-        return LocalKriging.on(sample, options) if sample.y.scalar else ensemble(x, y, **options)
+        if sample.y.scalar:
+            return LocalKriging.recorded(sample, options)
+        return ensemble(x, y, **options)
     given = options.get("bandwidths")
     if any(name in options for name in OF_PLAIN_KERNELS) or (given and "shape" not in given):
         return kernel_density(x, **options)

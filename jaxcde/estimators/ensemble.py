@@ -31,15 +31,11 @@ def ensemble(x: Data, y: Data, *, shares: Any = None, **options: Unpack[Options]
     members: list[Any]
     if sample.y.scalar:
         kind = TrendKernel if sample.groups is None else FullBandwidth
-        members = [AdaptiveKernel.on(sample, first), kind.on(sample, second)]
+        members = [AdaptiveKernel.recorded(sample, first), kind.recorded(sample, second)]
     else:
         settings = read_settings(DoubleKernel, second)
         members = [
             FullBandwidth.on(sample, first),
             assemble(DoubleKernel, sample, settings, second),
         ]
-    shared = members[0].sample.replace(valid=members[0].sample.valid & members[1].sample.valid)
-    return stack(
-        [member.replace(sample=shared) for member in members],
-        np.ones(2) if shares is None else shares,
-    )
+    return stack(members, np.ones(2) if shares is None else shares)

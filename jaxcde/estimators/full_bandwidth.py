@@ -39,4 +39,4 @@ def full_bandwidth(x: Data, y: Data, **options: Unpack[Options]) -> FullBandwidt
     It takes any response: a vector, a category, an angle. `bandwidths` has the keys "x" (each
     column's scale, before the matrix mixes them), "y" and "shape" (all else, without units).
     """
-    return FullBandwidth.on(FullBandwidth.read(x, y, options), options)
+    return FullBandwidth.recorded(FullBandwidth.read(x, y, options), options)

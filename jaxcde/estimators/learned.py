@@ -13,6 +13,7 @@ from jaxcde.engine.shapes import Covariates, Data, PerRow, Scalar
 from jaxcde.engine.term import Term
 from jaxcde.estimators.metric import Metric, features, no_mixing
 from jaxcde.estimators.options import assemble, read_sample, read_settings
+from jaxcde.estimators.parts import as_recorded
 from jaxcde.estimators.smoother import Smoother
 from jaxcde.model import DensityModel, SearchSpace
 
@@ -59,6 +60,10 @@ class Learned(Smoother, DensityModel):
     def on(cls, sample: Sample, options: Any) -> Self:
         fields = cls.basis_for(sample, options.get("basis") or {})
         return assemble(cls, sample, read_settings(cls, options), options, **fields)
+
+    @classmethod
+    def recorded(cls, sample: Sample, options: Any) -> Self:
+        return as_recorded(cls, cls.on, sample, options)
 
     @property
     def arguments(self) -> dict[str, Any]:

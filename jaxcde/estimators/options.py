@@ -27,6 +27,8 @@ class Options(TypedDict, total=False):
         bandwidths: By key, a number or one for each column, in the column's units: the standard
             deviation of a Gaussian kernel, the half-width of a compact one, Chen's b for a beta
             kernel, np's lambda for a category. Keys left out take a rule of thumb.
+            "warp" is a centre and a width: y is then smoothed on the scale asinh((y − centre) /
+            width). "atoms" holds the bandwidths for the chances of those.
         kernel: A name or a `Kernel`.
         y_kernel: The response's kernel, if it is another.
         weights: Sampling weights. Their scale means nothing, and a zero deletes its row.
@@ -34,7 +36,12 @@ class Options(TypedDict, total=False):
         lags: For rows in time order, how many neighbours on each side are left out with a row.
         kinds: "continuous", "ordered", "unordered" or `periodic(period)`: one for all columns of
             x, a list, or a dictionary by name. Frames tell by their dtypes.
-        y_kind: The same for y.
+        y_kind: The same for y, or "count" for probabilities on 0, 1, 2, ….
+        atoms: Values of y that hold a probability of their own.
+        censored: For each row: 0 or False if y was seen, 1 or True if the truth is at least y, and
+            −1 if it is at most y.
+        infer: Whether to read counts, atoms, a bound at zero and a warp from a concrete y, as `fit`
+            does. `y_kind`, `atoms`, `support` and `bandwidths` override what it reads.
         levels: For each category of x, its levels in order, or their number. They are read from
             concrete data if left out.
         y_levels: The same for y. If only y is declared a category, `levels` serves too.
@@ -56,6 +63,9 @@ class Options(TypedDict, total=False):
     lags: int | None
     kinds: Any
     y_kind: Any
+    atoms: Any
+    censored: Any
+    infer: bool
     levels: Any
     y_levels: Any
     support: tuple[Any, Any] | None
@@ -115,6 +125,11 @@ def read_sample(
 
 def read_rows(x: Side | None, y: Side, options: Any) -> Sample:
     basis = options.get("basis") or {}
+    infer = bool(options.get("infer")) and options.get("form", "proper") == "proper"
+    warped = isinstance(given := options.get("bandwidths"), Mapping) and "warp" in given
+    y = y._replace(
+        atoms=options.get("atoms"), censored=options.get("censored"), infer=infer, warped=warped
+    )
     sides = x and x._replace(basis=basis.get("x")), y._replace(basis=basis.get("y"))
     return build_sample(*sides, options.get("weights"), options.get("groups"), options.get("lags"))
 

@@ -1,5 +1,6 @@
 """Estimators that are ratios of sums of product kernels. They state their factors, once."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from jaxcde.distributions.censoring import redistributed
 from jaxcde.distributions.density import Density
 from jaxcde.distributions.knots import domain_of
 from jaxcde.distributions.mixture import Mixture
@@ -32,6 +34,7 @@ from jaxcde.sums.binned import NodeWeights
 from jaxcde.sums.exact import LeftOut
 from jaxcde.sums.ratios import Factor, RatioSums
 
+TRACE = 1e-9
 LATTICE_SPAN = 7  # Standard deviations, at the narrowest kernels from which a search starts.
 
 
@@ -71,6 +74,8 @@ class ProductEstimator(Estimator):
     def in_v(self, factors: Factors) -> Callable[[Covariates, PerRow, Floors], Mixture]:
         """The formula for v given u."""
         x, y, domain = factors.x, factors.y, domain_of(factors.y, self.sample.live)
+        if self.sample.sides:
+            return self._beran(x, y, domain)
         mass = y.mass() if self.proper and not (self.signed and factors.margins) else 1.0
         published = x.kernels and not self.divides
 
@@ -78,6 +83,30 @@ class ProductEstimator(Estimator):
             terms = x.weight(x.near(u)).times(Term(0.0, weights))
             terms = terms.times(x.norm(u)) if published else terms.normalised(mass)
             return Mixture(terms, y.widened(floors.get(self.v_key)), domain, self.signed)
+
+        return at
+
+    @property
+    def takes_censoring(self) -> bool:
+        return not (self.signed or clipping.applies(self))
+
+    def _beran(self, x: ProductKernel, y: ProductKernel, domain: Any) -> Any:
+        """Censored rows pass their kernel weights on to the seen rows beyond them."""
+        sample = self.sample
+        places = jnp.where(sample.censored > 0, *sample.spans.T)
+        places = jnp.where(sample.censored == 0, sample.y.values[:, 0], places)
+        order = jnp.lexsort((sample.censored, places))
+        x, y = (dataclasses.replace(kernel, data=kernel.data[order]) for kernel in (x, y))
+        censored, mass = sample.censored[order], y.mass()
+
+        def at(u: Covariates, weights: PerRow, floors: Floors) -> Mixture:
+            # Where the rows nearby were followed less far, the trace lets the others speak.
+            near = x.weights(u, weights[order]) + TRACE * weights[order]
+            shares, beyond = redistributed(near, censored, sample.sides)
+            terms = Term(0.0, shares + TRACE**2 * weights[order] * (censored == 0)).normalised(mass)
+            mixture = Mixture(terms, y.widened(floors.get(self.v_key)), domain, False)
+            mixture.beyond = beyond
+            return mixture
 
         return at
 
@@ -165,8 +194,8 @@ class ProductEstimator(Estimator):
             return f"it takes up to {grid.MAX_LEVELS} combinations of levels"
         if len(columns) > NARROW or not all(kernel.gridded for kernel in columns):
             return "it takes Gaussian and beta kernels, and no periodic column"
-        if self.sample.groups is not None or clipping.applies(self):
-            return "it takes no groups, lags or clipping"
+        if self.sample.groups is not None or self.sample.sides or clipping.applies(self):
+            return "it takes no groups, lags, censoring or clipping"
         return None
 
     def lattice(self, pairs: float) -> "ProductLattice | None":
@@ -194,6 +223,7 @@ class ProductEstimator(Estimator):
 
 class ProductLattice(NamedTuple):
     model: ProductEstimator
+    pointwise: bool = True
 
     def ratio(self, points: Any, robust: bool | None, slack: float) -> Term:
         model, columns = self.model, self.model.columns()

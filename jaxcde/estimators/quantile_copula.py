@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxcde import kernels
 from jaxcde.data.arguments import choose
+from jaxcde.data.sample import Sample
 from jaxcde.distributions.knots import Domain, domain_of
 from jaxcde.distributions.margins import Margin, Warped, cumulative, smooth_cdf, transform
 from jaxcde.distributions.mixture import Mixture
@@ -21,6 +22,7 @@ from jaxcde.engine.shapes import Data, PerRow
 from jaxcde.engine.term import Term
 from jaxcde.estimators.base import Estimator, Floors
 from jaxcde.estimators.options import Options, assemble, read_sample, read_settings
+from jaxcde.estimators.parts import as_recorded
 from jaxcde.estimators.product import Factors, ProductEstimator
 from jaxcde.estimators.smoother import Bandwidth
 from jaxcde.kernels import ColumnKernel, Kernel
@@ -52,6 +54,7 @@ class QuantileCopula(ProductEstimator):
     margin_kernel: ColumnKernel = static()
     boundary: str | None = static()
     response_key = "margin"
+    adapts_margin = True
 
     @property
     def _x_ranked(self) -> np.ndarray:
@@ -128,6 +131,10 @@ class QuantileCopula(ProductEstimator):
 
         return to_copula
 
+    def _seen(self, weights: PerRow) -> PerRow:
+        """A margin leaves censored rows out."""
+        return weights * (self.sample.censored == 0) if self.sample.sides else weights
+
     def response(self) -> tuple[ProductKernel, list[Margin | None]]:
         """The kernel on the copula's y axes, and the margin behind each."""
         own, unit_kernels = self.kernel("margin"), list(self.keys()["y"].kernels)
@@ -147,9 +154,8 @@ class QuantileCopula(ProductEstimator):
                     Margin(dataclasses.replace(column, kernels=[Relative(shares)]), None)
                 )
             elif self.proper:
-                margins.append(
-                    Margin(column, smooth_cdf(column, self.sample.row_weights, self._rough))
-                )
+                weights = self._seen(self.sample.row_weights)
+                margins.append(Margin(column, smooth_cdf(column, weights, self._rough)))
             else:
                 margins.append(Margin(column, self._ranks(column.data[:, 0])))
         return ProductKernel(unit_kernels, self.params["y"], transform(margins, own.data)), margins
@@ -185,7 +191,9 @@ class QuantileCopula(ProductEstimator):
                 else m
                 for k, m in enumerate(margins or factors.margins)
             ]
-            return Warped(copula, margins, weights, domains, self.proper and not self.signed)
+            return Warped(
+                copula, margins, self._seen(weights), domains, self.proper and not self.signed
+            )
 
         return warped
 
@@ -224,6 +232,9 @@ def quantile_copula(
     fixed = isinstance(settings.kernel, Kernel) or isinstance(settings.y_kernel, Kernel)
     if choose("boundary", boundary, BOUNDARIES) not in (None, "none") and not fixed:
         raise ValueError("boundary corrects a symmetric kernel. Pass kernel='gaussian' with it.")
-    sample = read_sample(x, y, options)
     fields: dict[str, Any] = {"margin_kernel": margin, "boundary": boundary}
-    return assemble(QuantileCopula, sample, settings, options, ["x_margin"], **fields).checked()
+
+    def make(sample: Sample, options: Any) -> QuantileCopula:
+        return assemble(QuantileCopula, sample, settings, options, ["x_margin"], **fields).checked()
+
+    return as_recorded(QuantileCopula, make, read_sample(x, y, options), options)

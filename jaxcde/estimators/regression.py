@@ -29,7 +29,7 @@ class KernelRegression(Smoother):
     """The sample's y holds ψ(Y)."""
 
     degree: int = static()
-    refused = ("y_kernel", "y_kind", "y_levels", "support")
+    refused = ("y_kernel", "y_kind", "y_levels", "support", "atoms", "censored")
 
     def keys(self) -> dict[str, Bandwidth]:
         smooth = sum(not column.levels for column in self.sample.x.columns)

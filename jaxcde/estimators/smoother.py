@@ -21,7 +21,7 @@ from jaxcde.kernels import NAMED, Beta, ColumnKernel, HigherOrder, Kernel
 from jaxcde.kernels.boundary import Reflected, Wrapped
 from jaxcde.kernels.categories import Ordered, Unordered
 from jaxcde.kernels.product import ProductKernel, by_column
-from jaxcde.model import Model, SearchSpace, brief, printable
+from jaxcde.model import Model, SearchSpace, brief
 
 SHAPE_LIMIT = 8.0
 FINE_PENALTY = 10  # Nats, for a squared log of the factor by which a kernel is too narrow.
@@ -108,6 +108,13 @@ class Smoother(Model):
     settings: Settings = static()
 
     refused: ClassVar[tuple[str, ...]] = ()  # The options that it does not take.
+    response_key: ClassVar[str] = "y"  # The bandwidth of y's marginal density.
+    takes_spans: ClassVar[bool] = False  # Whether it scores a row by `sample.spans`.
+    adapts_margin: ClassVar[bool] = False  # Whether `fit` warps y wherever that makes it normal.
+
+    @property
+    def takes_censoring(self) -> bool:
+        return self.takes_spans
 
     def rule(self, dimensions: Any = None) -> Any:
         """The normal reference rule for so many smooth columns, by default all of the sample's."""
@@ -228,14 +235,12 @@ class Smoother(Model):
             batched=self.large,
         )
 
-    def __repr__(self) -> str:
-        values = self.in_units() if printable(self) else {}
-        lines = [
+    def details(self) -> list[str]:
+        return [
             f"bandwidth {key}: " + brief([f"{h:.3g}" for h in np.atleast_1d(value)])
-            for key, value in values.items()
+            for key, value in self.in_units().items()
             if key != "shape"
         ]
-        return "\n  ".join([super().__repr__(), *lines])
 
 
 def own_fields(kind: type[Smoother]) -> list[str]:

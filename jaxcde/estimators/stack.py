@@ -26,7 +26,6 @@ from jaxcde.model import (
     SearchSpace,
     brief,
     moved_to,
-    printable,
     runnable,
 )
 
@@ -46,8 +45,11 @@ class Stack(DensityModel):
 
     @property
     def members(self) -> tuple[Any, ...]:
-        pairs = zip(self.bare, self.params["members"])
-        return tuple(member.replace(sample=self.sample, params=params) for member, params in pairs)
+        each = zip(self.bare, self.params["members"], self.sample.parts)
+        return tuple(
+            member.replace(sample=self.sample.replace(parts=parts), params=params)
+            for member, params, parts in each
+        )
 
     @property
     def shares(self) -> Float[Array, " members"]:
@@ -108,9 +110,7 @@ class Stack(DensityModel):
             batched=any(each.batched),  # type: ignore[arg-type]
         )
 
-    def __repr__(self) -> str:
-        if not printable(self):
-            return super().__repr__()
+    def details(self) -> list[str]:
         lines = [f"{share:4.0%} {m.name}" for share, m in zip(self.shares.tolist(), self.members)]
         if self.sample.x.width > 1:
             few = len(self.sample) <= RELEVANCE_SAMPLE
@@ -121,7 +121,7 @@ class Stack(DensityModel):
                 "covariates that matter, most first: "
                 + (brief([names[k] for k in order]) or "none")
             )
-        return "\n  ".join([super().__repr__(), *lines])
+        return lines
 
 
 @program()
@@ -161,11 +161,14 @@ def stack(members: Sequence[Model], shares: Any = None) -> Stack:
     members = tuple(members)
     if not members or not all(isinstance(m, DensityModel) and m.proper for m in members):
         raise ValueError('members must be one or more densities with form="proper".')
-    samples, checks = [m.sample for m in members], [m.sample.valid for m in members]
+    samples, checks = (
+        [m.sample.replace(parts=None) for m in members],
+        [m.sample.valid for m in members],
+    )
     if any(each.x.absent is None for each in samples):
         samples = [each.replace(x=each.x.closed()) for each in samples]
     sample = samples[0]
-    for other in (each for each in samples if each is not sample):
+    for other in samples[1:]:
         same = same_structure(other, sample) and len(other) == len(sample)
         pairs = (
             zip(*(jax.tree.leaves(to_host(s.replace(valid=None))) for s in (sample, other)))
@@ -173,9 +176,15 @@ def stack(members: Sequence[Model], shares: Any = None) -> Stack:
             else ()
         )
         differs = (
-            sum((~namespace(a, b).isclose(a, b, atol=1e-5)).any() for a, b in pairs) if same else 1
+            sum((~namespace(a, b).isclose(a, b, atol=1e-5)).any() for a, b in pairs if a is not b)
+            if same
+            else 1
         )
-        require(differs, "members must share their data, weights, kinds and support.", checks)
+        require(
+            differs,
+            "members must share their data, weights, kinds, support, atoms and censoring.",
+            checks,
+        )
     if shares is not None:
         shares = as_numbers(as_array(shares, "shares"), "shares")
         wrong = shares.shape != (len(members),) or ~(
@@ -191,7 +200,7 @@ def stack(members: Sequence[Model], shares: Any = None) -> Stack:
     )
     valid = jnp.stack(checks).all() if traced(checks) else sample.valid
     model = Stack(
-        sample.replace(valid=valid),
+        sample.replace(valid=valid, parts=tuple(member.sample.parts for member in members)),
         {"members": tuple(member.params for member in members), "shares": to_device(logs)},
         _bare(members),
     )

@@ -182,4 +182,4 @@ def trend_kernel(x: Data, y: Data, **options: Unpack[Options]) -> TrendKernel:
     Leaving a row out refits the trend exactly, in closed form. That form exists for one row and its
     copies only, so `groups` and `lags` are refused. `bandwidths` is as for `adaptive_kernel`.
     """
-    return TrendKernel.on(TrendKernel.read(x, y, options), options)
+    return TrendKernel.recorded(TrendKernel.read(x, y, options), options)

@@ -24,7 +24,8 @@ from jaxcde.engine.shapes import Covariates, PerRow, Row, Rows, Scalar
 from jaxcde.engine.term import Term
 from jaxcde.engine.tiles import map_items
 from jaxcde.estimators.options import assemble
-from jaxcde.estimators.smoother import Bandwidth, Settings, Smoother
+from jaxcde.estimators.plain import PlainDensity
+from jaxcde.estimators.smoother import Settings
 from jaxcde.kernels import NAMED, Kernel
 from jaxcde.kernels.product import ProductKernel, UnevenKernel
 from jaxcde.model import Densities, DensityModel, SearchSpace, each_row
@@ -35,7 +36,7 @@ HEAP_WIDTH = 0.4
 BATCHED_FROM = 2048  # Rows.
 
 
-class VariableDensity(Smoother, DensityModel):
+class VariableDensity(PlainDensity, DensityModel):
     """Row i has the bandwidths times `sample.widths[i]`, or times a tuned power of that."""
 
     matrix: Float[Array, "d d"] | None  # The kernel's correlations.
@@ -43,7 +44,6 @@ class VariableDensity(Smoother, DensityModel):
 
     name = "kernel_density"
     learned = True
-    refused = ("y_kernel", "y_kind", "y_levels", "clip", "fallback")
 
     @property
     def closed_forms(self) -> set[str]:
@@ -52,10 +52,7 @@ class VariableDensity(Smoother, DensityModel):
     @property
     def arguments(self) -> dict[str, Any]:
         widths = "neighbours" if self.adaptive else self.sample.widths
-        return {"matrix": self.matrix, "widths": widths}
-
-    def keys(self) -> dict[str, Bandwidth]:
-        return {"x": self.for_y(self.settings.kernel, self.rule())}
+        return super().arguments | {"matrix": self.matrix, "widths": widths}
 
     def shape(self) -> dict[str, Any]:
         return {"power": np.zeros(())} if self.adaptive else {}
@@ -125,7 +122,7 @@ def _distances(sample: Sample) -> PerRow:
 
 
 def variable_density(
-    sample: Sample, settings: Settings, options: Any, matrix: Any, widths: Any
+    sample: Sample, settings: Settings, options: Any, matrix: Any, widths: Any, tilted: bool
 ) -> VariableDensity:
     kernel, checks, n = settings.kernel, [sample.valid], len(sample)
     if (
@@ -155,7 +152,9 @@ def variable_density(
         deviations, matrix = _read_matrix(matrix, sample, kernel, checks)
         options = options | {"bandwidths": {"x": deviations} | (options.get("bandwidths") or {})}
     sample = sample.replace(widths=widths, valid=namespace(checks).stack(checks).all())
-    return assemble(VariableDensity, sample, settings, options, matrix=matrix, adaptive=adaptive)
+    return assemble(
+        VariableDensity, sample, settings, options, matrix=matrix, adaptive=adaptive, tilted=tilted
+    )
 
 
 def _read_matrix(matrix: Any, sample: Sample, kernel: Kernel, checks: list[Any]) -> tuple[Any, Any]:

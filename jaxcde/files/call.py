@@ -18,6 +18,7 @@ from jaxcde.estimators.kriging.model import local_kriging
 from jaxcde.estimators.local_parametric import local_parametric
 from jaxcde.estimators.local_polynomial import local_polynomial
 from jaxcde.estimators.quantile_copula import quantile_copula
+from jaxcde.estimators.recorded import Recorded
 from jaxcde.estimators.regression import kernel_regression
 from jaxcde.estimators.stack import Stack, stack
 from jaxcde.estimators.trend import trend_kernel
@@ -44,6 +45,8 @@ def describe(model: Model) -> dict[str, Any]:
         "x": _table(sample.x),
         "y": _table(sample.y),
         "support": sample.y.support if any(sample.y.bounded) else None,
+        "atoms": None if sample.y.atoms is None else sample.y.atoms[0],
+        "censored": sample.censored,
         "weights": sample.weights,
         "groups": groups.values if groups and not groups.radius else None,
         "lags": groups.radius if groups and groups.radius else None,
@@ -53,7 +56,8 @@ def describe(model: Model) -> dict[str, Any]:
 
 def _table(block: Block) -> dict[str, Any]:
     rows = block.rows() if block.absent is None else np.where(block.absent, np.nan, block.rows())
-    return {"rows": rows, "columns": [vars(column) for column in block.columns]}
+    kind = {"kind": "count"} if block.counts else {}
+    return {"rows": rows, "columns": [vars(column) | kind for column in block.columns]}
 
 
 def _call(model: Any) -> dict[str, Any]:
@@ -64,6 +68,10 @@ def _call(model: Any) -> dict[str, Any]:
             "members": list(map(_call, model.members)),
             "shares": np.exp(logs - logs.max()),
         }
+    if isinstance(model, Recorded):
+        call = _call(model.rest)
+        call["options"] |= {"bandwidths": model.in_units(), "basis": model.basis}
+        return call
     ours = type(model).__module__.startswith("jaxcde.estimators.") and model.name in CONSTRUCTORS
     if not (ours or isinstance(model, Estimator)):
         raise ValueError(f"{type(model).__name__} is no `Estimator`, and a file holds no code.")

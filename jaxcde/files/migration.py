@@ -109,6 +109,7 @@ def _call(model: dict[str, Any], params: dict[str, Any], sample: dict[str, Any])
             else np.array([_bandwidth(kernel, ranked, *c) for c in columns])
         )
     options = {key: value for key, value in options.items() if key not in REFUSED.get(kind, ())}
+    options |= {"boundary": "reflection"} if kind == "KernelDensity" else {}
     name = re.sub(r"(?<=.)([A-Z])", r"_\1", kind).lower()
     return {"constructor": name, "options": options | {"bandwidths": bandwidths, "basis": basis}}
 

@@ -74,7 +74,7 @@ def confidence_band(
             else model.sample.y.points(y, "y").as_rows()
         )
     options = level, of, check_count(draws, "draws"), check_scheme(scheme), bool(uniform)
-    sample = model.sample.complete()
+    sample = model.sample.uncensored("confidence_band").complete()
     common, k = (
         (key, drawn_on(sample, scheme), plain_params(model.replace(sample=sample))),
         estimate.size // len(points),
@@ -181,7 +181,8 @@ class _Limits:
         value, count, c = self._on_grid(self.pilot.bumps, points, asked)
         root, block = jnp.sqrt(jnp.maximum(value, 0) / count + 3 / 8), self.sample.y
         ends = (count * (jnp.maximum(root + side * c / 2, 0) ** 2 - 3 / 8) for side in (-1, 1))
-        most = 1 if all(column.levels for column in block.columns) else jnp.inf
+        discrete = block.counts or all(column.levels for column in block.columns)
+        most = jnp.where(discrete | block.at_atoms(points).any(1), block.scale.prod(), jnp.inf)
         lower, upper = (jnp.clip(end, 0, most) * jnp.exp(-block.log_scale) for end in ends)
         return lower, upper
 

@@ -58,7 +58,7 @@ def covariate_test(
     key: Array, model: Model, column: Any, *, draws: int = 1000, scheme: Scheme = "exponential"
 ) -> Verdict:
     """Whether a covariate matters, given the others. `column` is a name, a position or a list."""
-    sample = check_model(model).sample.complete()
+    sample = check_model(model).sample.uncensored("This test").complete()
     options = check_count(draws, "draws"), check_scheme(scheme)
     tested = sample.x.positions(column, "column")
     given, sample = (
@@ -81,7 +81,7 @@ def group_test(
 
     `labels` names each row's group. If it is traced, list its `levels`.
     """
-    sample = check_model(model).sample.complete()
+    sample = check_model(model).sample.uncensored("This test").complete()
     block, valid = read_block(Side(labels, "labels", "unordered", levels, varied=True), sample)
     options = tuple(range(sample.x.width)), check_count(draws, "draws"), check_scheme(scheme)
     labelled = drawn_on(to_device(sample.replace(x=block, valid=sample.valid & valid)), scheme)

@@ -101,7 +101,7 @@ class Pilot:
         assert self.y_params is not None
         for k, column in enumerate(block.columns):
             steps = block.values[:, k] - point[k]
-            if column.levels:
+            if column.levels or block.counts:
                 values *= steps == 0
                 continue
             low, high = block.bounds[:, k] - point[k]
@@ -115,4 +115,8 @@ class Pilot:
             inside, t = (low <= 0) & (high >= 0), jnp.clip(steps / h, -20, 20)
             values *= inside * jnp.exp(-t * t / 2) * (a + t * (b + t * c)) / h
             roughness *= inside * (spans * (normal * (a + z * (b + z * c))) ** 2).sum() / h
+        if block.atoms is not None and not block.counts:  # An atom's chance stands alone.
+            atom, rows = block.at_atoms(point).any(), block.at_atoms(block.values).any(1)
+            values = jnp.where(atom, (steps == 0) * block.scale, values * ~rows)
+            roughness = jnp.where(atom, block.scale[0], roughness)
         return values * jnp.ones(len(self.sample)), roughness * jnp.ones(())

@@ -12,6 +12,8 @@ from jaxcde.engine.term import CAP, Term, add, multiply
 from jaxcde.kernels.base import ColumnKernel, legendre
 from jaxcde.kernels.symmetric import Kernel
 
+STEEPEST = 3.0  # The log of a mirror image's largest weight.
+
 
 def _sum_images(nearest: Term, *others: Term) -> Term:
     factor = nearest.factor
@@ -71,6 +73,34 @@ class Reflected(Truncated):
         point = self.inside(point)
         below = cumulative(point) - cumulative(2 * self.low - point)
         return below + (cumulative(2 * self.high - self.low) - cumulative(2 * self.high - point))
+
+
+class Tilted(Reflected):
+    """Its mirror images are weighted to continue the log density's `slopes` across the bounds."""
+
+    def __init__(self, plain: Reflected, slopes: Array) -> None:
+        super().__init__(plain.base, plain.low, plain.high, plain.unit)
+        self.slopes = slopes
+
+    def _tilts(self, datum: Array) -> list[Array]:
+        steps = datum - self.low, self.high - datum
+        return [
+            STEEPEST * jnp.tanh(-2 * s * step / STEEPEST) for s, step in zip(self.slopes, steps)
+        ]
+
+    def row(self, datum: Array) -> Any:
+        return *super().row(datum), *map(jnp.exp, self._tilts(datum))
+
+    def pair(self, query: Any, row: Any) -> Term:
+        own, *images = (self.base.pair(query, image) for image in row[:3])
+        return _sum_images(own, *(a.times(Term(0.0, b)) for a, b in zip(images, row[3:])))
+
+    def cdf(self, point: Any, datum: Any, h: Array) -> Array:
+        *places, low, high = self.row(datum)
+        masses = (
+            Truncated.fold(self, lambda t, p=p: self.base.cdf(t, p, h), point) for p in places
+        )
+        return sum(weight * mass for weight, mass in zip((1, low, high), masses))
 
 
 class LocalLinear(Truncated):

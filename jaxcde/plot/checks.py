@@ -76,12 +76,14 @@ def band(
     return ax
 
 
-def calibration(model: Model, x: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def calibration(
+    model: Model, x: Any = None, y: Any = None, *, censored: Any = None, ax: Axes | None = None
+) -> Axes:
     """How often y lies under each predicted quantile, on held-out rows or by leave-one-out.
 
     The shading holds the curve of a right model in at least 95% of samples of independent rows.
     """
-    values = np.asarray(pit(model, x, y, key=jax.random.key(0)))
+    values = np.asarray(pit(model, x, y, censored=censored, key=jax.random.key(0)))
     shares = np.asarray(shares_of(model, len(values), x is not None, None)) * ~np.isnan(values)
     order, shares = np.argsort(values)[: np.count_nonzero(shares)], shares / shares.sum()
     ax, line = canvas(ax), np.array([0.0, 1.0])

@@ -13,6 +13,7 @@ from jaxcde.engine.programs import over_items, padded, program
 from jaxcde.engine.shapes import Data, Responses, Values
 from jaxcde.engine.tiles import map_items
 from jaxcde.estimators.quantile_copula import QuantileCopula
+from jaxcde.estimators.recorded import Recorded
 from jaxcde.model import Model, check_model, runnable
 
 
@@ -29,7 +30,8 @@ def copula_density(
     >>> bool(cde.copula_density(model, 0.1, 0.1) > cde.copula_density(model, 0.1, 0.9))
     True
     """
-    sample = check_model(model).sample
+    model = model.rest if isinstance(check_model(model), Recorded) else model
+    sample = model.sample
     smooth = all(column.continuous for column in sample.x.columns + sample.y.columns)
     if not isinstance(model, QuantileCopula) or not smooth:
         raise ValueError("model must be a quantile_copula of continuous columns.")

@@ -145,7 +145,10 @@ class Exact(Distribution):
         pairs = work = padded_count(m) * padded_count(k)
         if question.needs == "pdf" and shared:  # On a grid, exact densities are a matrix product.
             work = min(pairs, padded_count(m) + padded_count(k) + pairs // PRODUCT_GAIN)
-        if question.needs in ("pdf", "log_pdf") and whole and (lattice := model.lattice(work * n)):
+        lattice = (
+            model.lattice(work * n) if question.needs in ("pdf", "log_pdf") and whole else None
+        )
+        if lattice and lattice.pointwise:
             return blank(
                 _on_lattice(lattice, self.response, where[0], (*paired, *shared)[0], question), bad
             )

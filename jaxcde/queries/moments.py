@@ -34,6 +34,7 @@ def mean(model: Model, x: Data = None) -> Float[Array, "*m"] | Float[Array, "*m 
 def moment_density(model: Model, x: Data) -> Float[Array, "*m"]:
     """The density of x times `mean`: Deheuvels' r, the numerator of a kernel regression."""
     check_model(model).sample.y.check_numeric("moment_density")
+    model.sample.y.check_followed("mean")
     if not model.sample.x.width:
         raise ValueError("model is a density, which has no response. Use kernel_regression.")
     return at_each(_moment_density, model, covariates(model, x))
@@ -42,6 +43,7 @@ def moment_density(model: Model, x: Data) -> Float[Array, "*m"]:
 def slope(model: Model, x: Data) -> Float[Array, "*m"] | Float[Array, "*m d"]:
     """The derivative of `mean` in each continuous covariate, with a last axis for several."""
     check_model(model).sample.y.check_numeric("slope")
+    model.sample.y.check_followed("mean")
     if all(column.levels for column in model.sample.x.columns) or model.sample.y.width > 1:
         raise ValueError("slope needs a continuous covariate, and one response.")
     return at_each(_slope, model, covariates(model, x))

@@ -100,12 +100,17 @@ class LeaveOneOut(Loss):
             )
         if self.robust:
             share = CAUCHY_ROWS / model.sample.size
-            tail = jnp.log(share) + _log_cauchy(block)[slice(None) if rows is None else rows]
+            tail = jnp.log(share) + _log_cauchy(block)
+            if not block.smooth:  # A probability has no units.
+                tail = jnp.where(model.sample.chanced, jnp.log(share) + block.log_scale, tail)
+            tail = tail[slice(None) if rows is None else rows]
             left_out = jnp.logaddexp(jnp.log1p(-share) + jnp.maximum(left_out, -1e30), tail)
         return penalty + block.log_scale - left_out
 
     def _roughness(self, model: DensityModel, rows: Rows | None) -> Array:
         """∫f² for each left-out density. A plain density has the one term, as is usual."""
+        if model.sample.sides:
+            raise ValueError('y is censored, so its squared error is unknown. Use "likelihood".')
         if not model.sample.x.width:
             return model.densities()(jnp.zeros(0)).table().roughness()
 

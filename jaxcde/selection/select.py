@@ -26,6 +26,7 @@ CROSSED_BATCH = 96
 CROSSED_STEPS, ROWS_A_STEP = (100, 300), 128  # A cross-fitted model takes more on more rows.
 DEAR_STEPS = 2**17  # From so many rows, a step costs much and the loss has a noise of `WORTHLESS`.
 WORTHLESS = 3e-6  # In nats.
+REPORTED_ROWS = 2048  # With more, the loss of a model that is tuned in parts is an estimate.
 
 
 def select(
@@ -54,6 +55,11 @@ def select(
     True
     """
     loss, host = as_loss(loss), to_host(check_model(model))
+    if parts := parts_to_tune(model, loss, fixed):
+        options = {"loss": loss, "max_steps": max_steps, "batch": batch}
+        tuned = {k: select(part, optimizer, fixed=f, **options) for k, (part, f) in parts.items()}
+        model = model.replace(params=model.params | {k: m.params for k, (m, _) in tuned.items()})
+        return model, _joint_report(model, loss, [report for _, report in tuned.values()])
     space, n, ours = host.search_space(), len(model.sample), isinstance(loss, LeaveOneOut)
     if optimizer is not None:
         if not all(callable(getattr(optimizer, name, None)) for name in ("init", "update")):
@@ -110,6 +116,29 @@ def select(
     return model.replace(params=params), report
 
 
+def parts_to_tune(model: Model, loss: Loss, fixed: Collection[str]) -> dict[str, Any]:
+    """Under the likelihood, each of the model's `stand_ins`, with what is fixed in it."""
+    parts = model.stand_ins() if getattr(loss, "criterion", "") == "likelihood" else {}
+    fixed = {fixed} if isinstance(fixed, str) else set(fixed)
+    if parts:
+        held(model, fixed, model.params)
+    return {
+        key: (part, _names(part) & (set(part.params) if key in fixed else fixed))
+        for key, part in parts.items()
+    }
+
+
+def _joint_report(model: Model, loss: Any, reports: list[Report]) -> Report:
+    """With the whole model's loss. The history is the first part's, moved to end at that."""
+    sample, (first, *_) = to_host(model.sample), to_host(reports)
+    rows = sample.spaced(REPORTED_ROWS) if len(sample) > REPORTED_ROWS else None
+    value = to_host(loo_loss(model.params, model, robust=loss.robust, rows=rows))
+    xp, (_, steps, converged, at_bound, _) = namespace(value, first), zip(*to_host(reports))
+    flags = xp.stack(steps).max(), xp.stack(converged).all(), xp.stack(at_bound).any()
+    report = Report(value, *flags, first.history + (value - first.loss))  # type: ignore[call-arg]
+    return to_device(jax.lax.stop_gradient(report) if traced(report) else report)
+
+
 def held(model: Model, fixed: Collection[str], others: Params) -> Params:
     """The model's own parameters under the keys that `fixed` names, and elsewhere the `others`."""
     fixed = [fixed] if isinstance(fixed, str) else list(fixed)
@@ -123,7 +152,7 @@ def held(model: Model, fixed: Collection[str], others: Params) -> Params:
 
 
 def _names(model: Any) -> set[str]:
-    members = getattr(model, "members", ())
+    members = [*getattr(model, "members", ()), *getattr(model, "parts", {}).values()]
     return set(model.params).union(getattr(model, "held", ()), *map(_names, members))
 
 

@@ -62,14 +62,18 @@ class Fold(NamedTuple):
         # In a search, a gradient through all these would double the cost of a step.
         squares = lax.stop_gradient(squares) if tuning else squares
         chosen = nearest(jnp.where(weights > 0, -lax.stop_gradient(squares), -FAR))
-        features, targets = self.features[chosen], rows.targets[chosen]
-        steps, tame = self.metric(features - here), jnp.clip(targets, *rows.limits)
+        features, (tame, information, targets) = (
+            self.features[chosen],
+            (part[chosen] for part in rows.responses),
+        )
+        steps, weighed = self.metric(features - here), weights[chosen] * information
         models = features[:, -2:], here[-2:], additive.noise
         squares = jnp.maximum(squares[:ANCHORS], 0)
         shares = weights[:ANCHORS] / (weights[:ANCHORS].sum() + 1e-12)
         apart = [(self.features[:ANCHORS, k] - here[k]) ** 2 for k in (-2, -1)]
+        kriged = krige(self.covariance, steps, weighed, tame, *models, tuning)
         return Local(
-            kriged=krige(self.covariance, steps, weights[chosen], tame, *models, tuning),
+            kriged=kriged._replace(weights=kriged.weights / information),
             targets=targets,
             slides=here[-2] - features[:, -2],
             anchors=[squares / (dot(shares, squares) + 1e-9), *apart],

@@ -12,11 +12,11 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxcde.data.sample import Sample
-from jaxcde.distributions.normals import Components, Normals
+from jaxcde.distributions.normals import UNDERFLOW, Components, Normals
 from jaxcde.engine.arrays import namespace, to_device, to_host
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import static
-from jaxcde.engine.shapes import Covariates, Data, Row, Rows, Scalar
+from jaxcde.engine.shapes import Covariates, Data, Response, Row, Rows, Scalar
 from jaxcde.estimators.kriging import mixture, objective
 from jaxcde.estimators.kriging.additive import Additive, fit_additive
 from jaxcde.estimators.kriging.fold import Fold
@@ -24,7 +24,15 @@ from jaxcde.estimators.kriging.mixture import average, mix
 from jaxcde.estimators.kriging.neighbours import ANCHORS, Covariance
 from jaxcde.estimators.kriging.relevance import relevance
 from jaxcde.estimators.kriging.response import ResponseScale
-from jaxcde.estimators.kriging.rows import FOLDS, Arranged, arrange, fold_weights, folds_of
+from jaxcde.estimators.kriging.rows import (
+    FOLDS,
+    Arranged,
+    arrange,
+    fold_weights,
+    folds_of,
+    responses,
+)
+from jaxcde.estimators.kriging.spans import NARROW, Pilot
 from jaxcde.estimators.kriging.start import Start, start_for
 from jaxcde.estimators.kriging.terms import RANK, Terms, expand, layout, terms_of
 from jaxcde.estimators.learned import Learned
@@ -32,7 +40,7 @@ from jaxcde.estimators.options import Options
 from jaxcde.estimators.smoother import Bandwidth
 from jaxcde.kernels.boundary import Reflected
 from jaxcde.kernels.product import ProductKernel
-from jaxcde.model import Densities, Model, SearchSpace, brief, each_row, printable
+from jaxcde.model import Densities, SearchSpace, brief, each_row
 
 MIXED = 16  # With more continuous columns, the bandwidth matrix is diagonal.
 MAX_FEATURES = 2**30  # Of all rows together. Each takes 12 bytes.
@@ -44,11 +52,11 @@ LONGEST_TILE = 2**13
 class LocalKriging(Learned):
     terms: Terms
     start: Start
-    additive: Additive | None = dataclasses.field(default=None, kw_only=True)  # Of a prepared copy.
-    arranged: Arranged | None = dataclasses.field(default=None, kw_only=True)
+    # Of a `prepared` copy:
+    fitted: tuple[Additive, Arranged] | None = dataclasses.field(default=None, kw_only=True)
     crossed: bool = static(default=False, kw_only=True)  # Whether it is a search's surrogate.
 
-    incomplete = True
+    incomplete = takes_spans = True
     folds = FOLDS
 
     @classmethod
@@ -56,8 +64,9 @@ class LocalKriging(Learned):
         if not sample.y.scalar:
             raise ValueError("y must be one continuous column for this estimator. Use ensemble.")
         if "terms" in given:
-            scale, *rest = given["start"]
-            start = Start(ResponseScale(*scale), *rest)
+            scale, precision, spreads, noise, *pilot = given["start"]
+            pilot = Pilot(*pilot) if pilot else None
+            start = Start(ResponseScale(*scale), precision, spreads, noise, pilot)
             return {"terms": Terms(*given["terms"]), "start": start}
         if len(sample) * len(layout(sample.x.columns)[0]) > MAX_FEATURES:
             raise ValueError(
@@ -70,7 +79,7 @@ class LocalKriging(Learned):
     @property
     def basis(self) -> dict[str, Any]:
         scale, *rest = to_host(self.start)
-        start = (tuple(jax.tree.leaves(scale)), *rest)
+        start = (tuple(jax.tree.leaves(scale)), *jax.tree.leaves(rest))
         return super().basis | {"terms": tuple(to_host(self.terms)), "start": start}
 
     @property
@@ -130,15 +139,12 @@ class LocalKriging(Learned):
         )
         return to_device(shares / namespace(shares).maximum(shares.sum(), 1))
 
-    def __repr__(self) -> str:
-        head = Model.__repr__(self)
-        if not printable(self):
-            return head
+    def details(self) -> list[str]:
         shares, names = np.asarray(self.relevance), self.sample.x.names("x")
         least = max(LEAST_RELEVANCE, CHANCE / to_host(self.sample).distinct_size)
         order = [k for k in np.argsort(-shares) if shares[k] >= least]
         listed = brief([f"{names[k]} {shares[k]:.0%}" for k in order]) or "none"
-        return f"{head}\n  covariates that matter, by their share of the variance: {listed}"
+        return [f"covariates that matter, by their share of the variance: {listed}"]
 
     def neighbourhood(self) -> ProductKernel:
         """The rule of thumb in the column that matters most, and as much wider in the others."""
@@ -147,24 +153,18 @@ class LocalKriging(Learned):
         rule = self.rule((relative**2).sum())
         return ProductKernel(x.kernels, x.param(rule / relative), x.block.values)
 
-    def _additive(self) -> Additive:
-        if self.additive is not None:
-            return self.additive
-        targets = self.start.scale.tame(self.sample.y.values)[:, 0]
-        return fit_additive(
-            self.terms, self.sample, fold_weights(self.sample), targets, self.start.precision
-        )
-
-    def _arranged(self, additive: Additive) -> Arranged:
-        return self.arranged or arrange(self.sample, self.terms, self.start.scale, additive)
+    def fit_rows(self) -> tuple[Additive, Arranged]:
+        sample, terms, start = self.sample, self.terms, self.start
+        y = responses(sample, terms, start.scale, start.pilot)
+        weights = fold_weights(sample) * y.information
+        additive = fit_additive(terms, sample, weights, y.targets, start.precision)
+        return additive, arrange(sample, terms, start.scale, y, additive)
 
     def prepared(self) -> Self:
-        additive, arranged = _prepare(self.replace(params=None, crossed=False))
-        return self.replace(additive=additive, arranged=arranged)
+        return self.replace(fitted=_prepare(self.replace(params=None, crossed=False)))
 
     def _folds(self) -> tuple[Fold, Arranged]:
-        additive = self._additive()
-        rows = self._arranged(additive)
+        additive, rows = self.fitted or self.fit_rows()
         shape = {key: self.params["shape"][key] for key in ("views", "mixing", "covariance")}
         each = jax.vmap(functools.partial(Fold.of, self.sample.x.columns))
         return each(self.log_lengths(), shape, additive, rows.features), rows
@@ -201,9 +201,19 @@ class LocalKriging(Learned):
         def scorer(model: LocalKriging) -> Callable[[Row], Scalar]:
             at, sample = model.densities(robust), model.sample
             y = sample.untied(HEAP_WIDTH) if robust else sample.y.values
-            return lambda row: at(sample.x.with_gaps(row), row).log_density(y[row])
+            return lambda row: model._score(at(sample.x.with_gaps(row), row), y[row], row)
 
         return each_row(self, scorer, rows)
+
+    def _score(self, density: Normals, y: Response, row: Row) -> Scalar:
+        """For a span, the log of its probability."""
+        value, spans = density.log_density(y), self.sample.spans
+        if spans is None:
+            return value
+        width = spans[row, 1] - spans[row, 0]
+        short = width * self.start.scale.slope(y)[0] < NARROW * self.start.pilot.noise
+        value += jnp.log(jnp.where(width > 0, width, 1))
+        return jnp.where(short, value, jnp.log(density.between(spans[row]) + UNDERFLOW))
 
     def blind(self, rows: Rows) -> Array:
         """In a search, the row at position k goes to fold k mod `folds`. Is that blind to it?"""
@@ -218,8 +228,9 @@ class LocalKriging(Learned):
             local = fold.at(self.terms, arranged, x, arranged.without(sample, row, robust), True)
             inputs = objective.routed(self.params["shape"]["mixture"], local, blind)
             mixed = mix(*inputs, arranged.nodes, sample.distinct_size)
-            value = self._normals(mixed.components).log_density(y[row])
-            return objective.steered(value, mixed, self.start.scale(y[row])[0], blind)
+            value = self._score(self._normals(mixed.components), y[row], row)
+            point = sample.spans is None or sample.spans[row, 0] == sample.spans[row, 1]
+            return objective.steered(value, mixed, self.start.scale(y[row])[0], point, blind)
 
         dealt = (a.reshape(-1, FOLDS).T for a in (rows, self.blind(rows)))
         return jax.vmap(jax.vmap(score, (None, 0, 0)))(folds, *dealt).T.ravel()
@@ -237,10 +248,7 @@ class LocalKriging(Learned):
         return space._replace(reference=reference, batch_surrogate=self.replace(crossed=True))
 
 
-@program()
-def _prepare(model: LocalKriging) -> tuple[Additive, Arranged]:
-    additive = model._additive()
-    return additive, model._arranged(additive)
+_prepare = program()(LocalKriging.fit_rows)
 
 
 def local_kriging(x: Data, y: Data, **options: Unpack[Options]) -> LocalKriging:
@@ -251,4 +259,4 @@ def local_kriging(x: Data, y: Data, **options: Unpack[Options]) -> LocalKriging:
     shape are then learned. `bandwidths` has the keys "x" (the length over which each column
     changes the residuals: the longer, the less it matters) and "shape" (all else, without units).
     """
-    return LocalKriging.on(LocalKriging.read(x, y, options), options)
+    return LocalKriging.recorded(LocalKriging.read(x, y, options), options)

@@ -37,12 +37,16 @@ def _scaled(tree: Any, factor: Scalar) -> Any:
     return jax.tree.map(lambda a: lax.stop_gradient(a) + factor * (a - lax.stop_gradient(a)), tree)
 
 
-def steered(score: Scalar, mixed: Mixed, target: Scalar, blind: Array) -> Scalar:
+def steered(score: Scalar, mixed: Mixed, target: Scalar, point: Any, blind: Array) -> Scalar:
     """The log score, whose gradient follows that of a Student t at the centre and the scale too.
 
-    Alone, it would let a few near copies draw the metric away from the mean.
+    Alone, it would let a few near copies draw the metric away from the mean. A span is no
+    `point`, and has only its score.
     """
     z = (target - mixed.centre) / (STUDENT_SCALE * mixed.scale)
     student = -jnp.log(mixed.scale) - (STUDENT_FREEDOM + 1) / 2 * jnp.log1p(z * z / STUDENT_FREEDOM)
-    followed = jnp.where(blind, 1, SHAPE_SHARE) * jnp.maximum(score, -FAR) + STUDENT * student
+    finite = jnp.maximum(score, -FAR)
+    followed = jnp.where(blind, 1, SHAPE_SHARE) * finite + STUDENT * jnp.where(
+        point, student, finite
+    )
     return lax.stop_gradient(score) + (followed - lax.stop_gradient(followed))

@@ -14,6 +14,7 @@ from jaxcde.engine.arrays import within
 from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import PerRow, Scalar
 from jaxcde.estimators.kriging.additive import posterior_root
+from jaxcde.estimators.kriging.spans import Pilot, fit_pilot
 from jaxcde.estimators.kriging.terms import Terms
 
 SIDES = (-1, -1, 0, 1, 1)  # Of the rows, on which each bend lies.
@@ -86,13 +87,17 @@ def _usual_range(sample: Sample) -> tuple[Array, Array]:
     return jnp.stack([least, most]), jnp.stack(inner)
 
 
-def choose_scale(sample: Sample, terms: Terms, basis: Array, weights: PerRow) -> ResponseScale:
-    """The posterior mean of the candidates."""
+def choose_scale(
+    sample: Sample, terms: Terms, basis: Array, weights: PerRow
+) -> tuple[ResponseScale, Pilot | None]:
+    """The posterior mean of the candidates, or with spans the pilot's."""
     y, ties, (ends, usual) = sample.y.values[:, 0], sample.y.ties, _usual_range(sample)
     everyone = weights * (y >= usual[0]) * (y <= usual[1])
     # A heap would draw a bend onto itself.
     weights = everyone * (ties.resolution[:, 0] <= HEAP * ties.gap[0])
     weights = jnp.where((weights > 0).sum() < FEWEST, everyone, weights)
+    if sample.spans is not None:  # A heap of censored rows is no point.
+        weights = jnp.where(jnp.diff(sample.spans)[:, 0] > 0, everyone, weights)
     ordered, count, total = (
         jnp.sort(jnp.where(weights > 0, y, jnp.inf)),
         (weights > 0).sum(),
@@ -102,32 +107,55 @@ def choose_scale(sample: Sample, terms: Terms, basis: Array, weights: PerRow) ->
 
     inside = within(y, *usual)
     curves = jnp.column_stack([inside, arcsinh((inside[:, None] - places) / lengths)])
-    centred = curves - dot(weights, curves) / total
-    products = dot(centred.T * weights, centred) / total
-    mixes = _mixes()
-    candidates = mixes * lax.rsqrt(jnp.diag(products) + 1e-12)
-
+    mean = dot(weights, curves) / total
     ridge = RIDGE * jnp.maximum(1, 3 * terms.width**2 / total) * terms.groups().sum(1)
     root = posterior_root(dot(basis.T * weights, basis), ridge)
+    judged = _quantiles(ordered, count, (np.arange(JUDGED_ROWS) + 0.5) / JUDGED_ROWS)[:, None]
+    slopes, everyone, pilot = _slopes(judged, places, lengths), everyone / everyone.sum(), None
+
+    def mixed(shares: Array) -> ResponseScale:
+        bends = (part[None] for part in (shares[1:], places, lengths))
+        return ResponseScale(shares[:1], *bends, 0.0, 1.0, ends)  # type: ignore[call-arg]
+
+    if sample.spans is None:
+        # Kernels are mirrored at a bound. Where y fills its support, a bend would pile them up.
+        filled = (abs(sample.y.bounds[:, 0] - usual) < lengths[np.array([0, -1])]).all()
+        shares = _posterior_shares(curves - mean, slopes, basis, root, weights, filled)
+        warped, spread = dot(curves, shares), 0
+    else:
+        each = jax.vmap(lambda unit: mixed(unit)(sample.spans.T[..., None])[..., 0], 0, -1)
+        own = each(jnp.eye(len(mean))) - mean, _slopes(inside[:, None], places, lengths)
+        shares, coefficients = fit_pilot(*own, curves - mean, basis, root, ridge, weights)
+        coefficients = coefficients.at[0].add(dot(mean, shares))  # The constant is the first term.
+        warped, spread = dot(basis, coefficients), 1
+    zero = dot(everyone, warped)
+    unit = jnp.sqrt(dot(everyone, (warped - zero) ** 2) + spread + 1e-12)
+    reached = jnp.where(everyone > 0, jnp.stack([warped, dot(curves, shares)]), zero)
+    limits = (jnp.stack([reached.min(), reached.max()]) - zero) / unit + np.array([-REACH, REACH])
+    if sample.spans is not None:
+        pilot = Pilot(coefficients.at[0].add(-zero) / unit, 1 / unit)
+    quartiles = np.array([1, 2, 3]) * JUDGED_ROWS // 4
+    lower, slope, upper = dot(slopes[quartiles], shares) / unit
+    falling = jnp.log(lower / upper) / (jnp.ptp(judged[quartiles]) + 1e-9)
+    curvature = abs(falling + (0 if sample.curvature is None else sample.curvature)) / slope
+    scale = mixed(shares).replace(zero=zero, unit=unit, limits=limits)
+    return scale.replace(usual_slope=slope, curvature=curvature), pilot
+
+
+def _slopes(points: Array, places: Array, lengths: Array) -> Array:
+    return jnp.hstack([jnp.ones_like(points), lax.rsqrt((points - places) ** 2 + lengths**2)])
+
+
+def _posterior_shares(
+    centred: Array, slopes: Array, basis: Array, root: Array, weights: PerRow, filled: Array
+) -> Array:
+    total, mixes = weights.sum(), _mixes()
+    products = dot(centred.T * weights, centred) / total
+    candidates = mixes * lax.rsqrt(jnp.diag(products) + 1e-12)
     explained = dot(root, dot(basis.T * weights, centred))
     residual = products - dot(explained.T, explained) / total
     noise = jnp.maximum((dot(candidates, residual) * candidates).sum(1), 1e-6)
-
-    judged = _quantiles(ordered, count, (np.arange(JUDGED_ROWS) + 0.5) / JUDGED_ROWS)[:, None]
-    slopes = jnp.hstack([jnp.ones_like(judged), lax.rsqrt((judged - places) ** 2 + lengths**2)])
     likelihood = jnp.log(dot(slopes, candidates.T)).mean(0) - jnp.log(noise) / 2
-    # Kernels are mirrored at a bound. Where y fills its support, a bend would pile them up there.
-    filled = (abs(sample.y.bounds[:, 0] - usual) < lengths[np.array([0, -1])]).all()
     prior = LINE_BONUS * (mixes[:, 0] == 1) + LINE_PRIOR * mixes[:, 0]
     prior = jnp.where(filled & (mixes[:, 1:] @ np.abs(SIDES) > 0), -jnp.inf, prior)
-    shares = dot(jax.nn.softmax(total * likelihood + prior), candidates)
-
-    warped, everyone = dot(curves, shares), everyone / everyone.sum()
-    zero = dot(everyone, warped)
-    unit = jnp.sqrt(dot(everyone, (warped - zero) ** 2) + 1e-12)
-    limits = (jnp.stack([warped.min(), warped.max()]) - zero) / unit + np.array([-REACH, REACH])
-    quartiles = np.array([1, 2, 3]) * JUDGED_ROWS // 4
-    lower, slope, upper = dot(slopes[quartiles], shares) / unit
-    curvature = abs(jnp.log(upper / lower)) / (slope * jnp.ptp(judged[quartiles]) + 1e-9)
-    bends = (part[None] for part in (shares[1:], places, lengths))
-    return ResponseScale(shares[:1], *bends, zero, unit, ends, limits, slope, curvature)  # type: ignore[call-arg]
+    return dot(jax.nn.softmax(total * likelihood + prior), candidates)

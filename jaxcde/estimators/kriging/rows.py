@@ -17,6 +17,7 @@ from jaxcde.estimators.kriging.additive import TILE, Additive
 from jaxcde.estimators.kriging.mixture import Nodes
 from jaxcde.estimators.kriging.neighbours import ANCHORS, BLOCK, NEIGHBOURS
 from jaxcde.estimators.kriging.response import ResponseScale
+from jaxcde.estimators.kriging.spans import Pilot, Working, working
 from jaxcde.estimators.kriging.terms import (
     LEVEL,
     LINE,
@@ -50,6 +51,21 @@ def fold_weights(sample: Sample) -> Float[Array, "folds n"]:
     return weights * jnp.where(kept, 1, 1e-3 * ((weights * kept).sum(1, keepdims=True) <= 0))
 
 
+def responses(sample: Sample, terms: Terms, scale: ResponseScale, pilot: Pilot | None) -> Working:
+    """In their `targets`, outliers are drawn in."""
+    points = scale(sample.y.values)[:, 0]
+    rows = Working(points, jnp.ones_like(points), points)
+    if pilot is not None:
+
+        def means(x: Array) -> PerRow:
+            return dot(expand(terms, sample.x.columns, x).basis, pilot.coefficients)
+
+        fitted = map_tiles(means, sample.x.with_gaps(), TILE // len(terms.kind))
+        spans = scale(sample.spans[..., None])[..., 0]
+        rows = working(pilot, fitted, spans, points, sample.strata())
+    return rows._replace(targets=jnp.clip(rows.targets, *scale.limits))
+
+
 def features_of(terms: Terms, expansion: Expansion, coefficients: Float[Array, "2 terms"]) -> Array:
     """`expand`'s features, each column's effect, and the additive mean and log spread."""
     effects = coefficients[0][:, None] * terms.owners(LINE, RAMP, WAVE, LEVEL, MISSING)
@@ -61,8 +77,7 @@ class Arranged(NamedTuple):
     """The rows, shuffled so that the first few, and those that win a tie, span y evenly."""
 
     features: Float[Array, "folds n features"]
-    targets: PerRow
-    limits: Array  # Beyond these, an outlier pulls no further.
+    responses: Working
     curvature: Array  # Of the scale of y.
     weights: PerRow
     source: Rows  # Each one's position in the sample.
@@ -80,7 +95,9 @@ class Arranged(NamedTuple):
         return jnp.where(gone, 0, weights)
 
 
-def arrange(sample: Sample, terms: Terms, scale: ResponseScale, additive: Additive) -> Arranged:
+def arrange(
+    sample: Sample, terms: Terms, scale: ResponseScale, y: Working, additive: Additive
+) -> Arranged:
     count, size = sample.live.sum(), max(-(-len(sample) // BLOCK) * BLOCK, 2 * NEIGHBOURS)
     steps, ranking = np.arange(size, dtype="uint32"), sample.ranking()
     ranks = jnp.argsort(jnp.where(steps < count, (steps * GOLDEN + 2**31) >> 1, np.uint32(2**31)))
@@ -91,16 +108,14 @@ def arrange(sample: Sample, terms: Terms, scale: ResponseScale, additive: Additi
         expansion = expand(terms, sample.x.columns, sample.x.with_gaps(rows))
         return jax.vmap(features_of, (None, None, 0), 1)(terms, expansion, additive.coefficients)
 
-    targets = scale(sample.y.values)[:, 0]
     weights = (sample.probabilities * sample.distinct_size)[source] * live
     return Arranged(
         map_tiles(features, source, TILE // len(terms.kind)).swapaxes(0, 1),
-        targets[source],
-        scale.limits,
+        Working(*(part[source] for part in y)),
         scale.curvature,
         weights,
         source,
         Labels(sample.copies.values[source]),
         sample.groups and sample.groups.replace(values=sample.groups.values[source]),
-        Nodes.of(targets, sample.live, targets[source[:ANCHORS]], weights[:ANCHORS]),
+        Nodes.of(y.draws, sample.live, y.draws[source[:ANCHORS]], weights[:ANCHORS]),
     )

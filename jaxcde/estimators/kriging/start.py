@@ -13,7 +13,8 @@ from jaxcde.engine.dispatch import exact_rows
 from jaxcde.engine.programs import program
 from jaxcde.estimators.kriging.additive import grams, precisions
 from jaxcde.estimators.kriging.response import ResponseScale, choose_scale
-from jaxcde.estimators.kriging.rows import fold_weights
+from jaxcde.estimators.kriging.rows import fold_weights, responses
+from jaxcde.estimators.kriging.spans import Pilot
 from jaxcde.estimators.kriging.terms import Terms, expand
 from jaxcde.model import MOST_LEARNED_ROWS
 
@@ -31,6 +32,7 @@ class Start(NamedTuple):
     precision: Float[Array, "folds 2 2*d"]
     spreads: Float[Array, "folds 2 d+1"]
     noise: Float[Array, " folds"]
+    pilot: Pilot | None = None
 
     def log_lengths(self) -> Float[Array, "folds d+2"]:
         """Of the columns, and of the additive mean and spread."""
@@ -53,7 +55,8 @@ def start_for(sample: Sample, terms: Terms) -> Start:
 @program()
 def _start(sample: Sample, terms: Terms) -> Start:
     basis = expand(terms, sample.x.columns, sample.x.with_gaps()).basis
-    scale = choose_scale(sample, terms, basis, sample.probabilities * sample.distinct_size)
-    targets, weights = scale.tame(sample.y.values)[:, 0], fold_weights(sample)
+    scale, pilot = choose_scale(sample, terms, basis, sample.probabilities * sample.distinct_size)
+    rows = responses(sample, terms, scale, pilot)
+    targets, weights = rows.targets, fold_weights(sample) * rows.information
     each = jax.vmap(precisions, (None, None, 0, 0, None))
-    return Start(scale, *each(terms, basis, grams(basis, weights), weights, targets))
+    return Start(scale, *each(terms, basis, grams(basis, weights), weights, targets), pilot)

@@ -1,0 +1,128 @@
+"""Rows whose y is known only to lie in a span, as counts and censored rows are.
+
+A pilot fits them by likelihood, with an additive mean and even, normal noise on the scale of y. One
+Newton step from it gives each row a working response and a weight, as in a generalised linear model.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.scipy.special import erfc, ndtri
+from jaxtyping import Float
+
+from jaxcde.engine.linear import dot
+from jaxcde.engine.shapes import PerRow, Scalar
+
+NARROW = 0.03  # In standard deviations. A shorter span counts as a point.
+TAIL = 5.0  # Beyond so many, a span is scored as if it began there, less a normal's fall.
+LEAST_INFORMATION = 0.02
+STEPS, RATE, RELAXATION = 80, 0.25, 1.6
+LINE_PRIOR, PULL = 3.0, 0.05  # In nats: for the line's share, and for each log share's square.
+
+
+class Pilot(NamedTuple):
+    coefficients: Float[Array, " terms"]
+    noise: Scalar
+
+
+class Truncated(NamedTuple):
+    """A standard normal between two points, mirrored by `sign` into the lower tail."""
+
+    sign: Array
+    low: Array
+    high: Array
+    shift: Array  # What brought a far span in to `TAIL`.
+
+    @classmethod
+    def of(cls, low: Array, high: Array) -> "Truncated":
+        sign = lax.stop_gradient(jnp.where(low + high > 0, -1.0, 1.0))
+        low, high = jnp.where(sign > 0, low, -high), jnp.where(sign > 0, high, -low)
+        shift = jnp.maximum(-TAIL - high, 0)
+        low, high = (jnp.clip(end + shift, -2 * TAIL, 2 * TAIL) for end in (low, high))
+        return cls(sign, jnp.minimum(low, high - NARROW), high, shift)
+
+    @property
+    def mass(self) -> Array:
+        return _below(self.high) - _below(self.low)
+
+    def log_mass(self) -> Array:
+        return jnp.log(self.mass) - self.shift * (TAIL + self.shift / 2)
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean, and 1 less the variance."""
+        low, high = (jax.scipy.stats.norm.pdf(end) / self.mass for end in (self.low, self.high))
+        mean = low - high
+        return self.sign * (mean - self.shift), mean**2 + self.high * high - self.low * low
+
+    def quantile(self, levels: Array) -> Array:
+        found = ndtri(jnp.minimum(_below(self.low) + levels * self.mass, 1 - 1e-6))
+        return self.sign * (jnp.clip(found, self.low, self.high) - self.shift)
+
+
+def _below(z: Array) -> Array:
+    return erfc(-z * 0.5**0.5) / 2
+
+
+def fit_pilot(
+    ends: Float[Array, "2 n curves"],
+    slopes: Float[Array, "n curves"],
+    points: Float[Array, "n curves"],
+    basis: Array,
+    root: Array,
+    ridge: Array,
+    weights: PerRow,
+) -> tuple[Array, Array]:
+    """The curves' shares in a scale with a noise of 1, and the mean's coefficients on it.
+
+    The mean is the ridge fit to the recorded `points`, which moves with the shares, plus a part that
+    takes the steps of expectation maximisation. `root` is that of the ridge's posterior.
+    """
+    total = weights.sum()
+    fitted = dot(dot(root.T, root), dot(basis.T * weights, points))
+    ends, points = (a - dot(basis, fitted) for a in (ends, points))
+    sizes = jnp.sqrt(dot(weights, points**2) / total + 1e-8)
+    start = -jnp.log(sizes * len(sizes))
+
+    def loss(logs: Array, own: Array) -> Scalar:
+        shares, moved = jnp.exp(logs), dot(basis, dot(own, root))
+        (low, high), point = dot(ends, shares) - moved, dot(points, shares) - moved
+        exact = jnp.log(dot(slopes, shares)) - point**2 / 2
+        scores = jnp.where(narrow, exact, Truncated.of(low, high).log_mass())
+        prior = dot(ridge, (dot(fitted, shares) + dot(own, root)) ** 2) / 2
+        prior += PULL * ((logs - start) ** 2).sum() - LINE_PRIOR * jax.nn.softmax(logs - start)[0]
+        return prior - dot(weights, scores)
+
+    narrow = dot(ends[1] - ends[0], jnp.exp(start)) < NARROW
+    adam = optax.adam(optax.linear_schedule(RATE, 0.01, STEPS), 0.7, 0.9)
+
+    def step(_: Array, state: Any) -> Any:
+        logs, own, memory = state
+        slope, pull = jax.grad(loss, (0, 1))(logs, own)
+        update, memory = adam.update(slope / total, memory)
+        return logs + update, own - RELAXATION * pull, memory
+
+    logs, own, _ = lax.fori_loop(0, STEPS, step, (start, 0 * ridge, adam.init(start)))
+    return jnp.exp(logs), dot(fitted, jnp.exp(logs)) + dot(own, root)
+
+
+class Working(NamedTuple):
+    """On the warped scale."""
+
+    targets: PerRow  # For the mean: weighted least squares on these is a Newton step.
+    information: PerRow  # Their weights. A row that was seen has 1.
+    draws: PerRow  # For the shape: a likely place in each span.
+
+
+def working(pilot: Pilot, means: PerRow, spans: Array, points: PerRow, strata: PerRow) -> Working:
+    low, high = (spans.T - means) / pilot.noise
+    truncated = Truncated.of(low, high)
+    pull, information = truncated.moments()
+    information = jnp.clip(information, LEAST_INFORMATION, 1)
+    steps = pull / information, truncated.quantile(strata)
+    targets, draws = (
+        jnp.where(high - low < NARROW, points, means + pilot.noise * s) for s in steps
+    )
+    return Working(targets, jnp.where(high - low < NARROW, 1, information), draws)
