@@ -74,7 +74,7 @@ def zeros():
     for case in ZEROS:
         x, y = table(*case)
         crps, zero = zip(*(with_zeros(m, x, y) for m in (ours, peers.hurdle, peers.tweedie)))
-        row(case[1], len(y), *(f"{c:.4g}" for c in crps), np.mean(y == 0), zero[0])
+        row(case[1], len(y), *(f"{c:.4g}" for c in crps), np.mean(y == 0), float(zero[0]))
 
 
 def count_score(method, x, y):
@@ -99,7 +99,7 @@ def curves(method, x, y, censored, times):
 
 
 def survival():
-    header("Data", "Rows", "Censored", "Brier", "Cox", "Forest", "Gap to Kaplan–Meier")
+    header("Data", "Rows", "Censored", "Brier", "Cox", "Forest", "Gap to KM", "Cox", "Forest")
     for case in SURVIVAL:
         x, y, event = table(*case)
         times, known = np.linspace(*np.quantile(y, [0.05, 0.9]), 50), Surv.from_arrays(event, y)
@@ -107,8 +107,9 @@ def survival():
         found = [curves(method, x, y, event == 0, times) for method in methods]
         briers = [f"{integrated_brier_score(known, known, each, times):.4f}" for each in found]
         steps, limit = kaplan_meier_estimator(event == 1, y)
-        gap = abs(found[0].mean(0) - limit[np.searchsorted(steps, times, "right") - 1]).max()
-        row(case[1], len(y), f"{1 - event.mean():.0%}", *briers, f"{gap:.3f}")
+        limit = limit[np.searchsorted(steps, times, "right") - 1]
+        gaps = [f"{abs(each.mean(0) - limit).max():.3f}" for each in found]
+        row(case[1], len(y), f"{1 - event.mean():.0%}", *briers, *gaps)
 
 
 def wages():

@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from peers.trees import box_cox, out_of_fold
 from scipy import optimize, stats
 from sksurv.ensemble import RandomSurvivalForest
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
-
-from peers.trees import box_cox, out_of_fold
 
 LEVELS = (np.arange(400) + 0.5) / 400
 POWER, DRAWS, DECAY = 1.5, 4000, 0.94
@@ -25,7 +24,9 @@ def hurdle(x, y, test_x):
     fitted, spread = out_of_fold(x, sizes, test_x, objective="gamma", num_leaves=8)
     levels = (LEVELS - zero[:, None]) / (1 - zero[:, None])
     steps = np.quantile(residuals / fitted, np.maximum(levels, 0))
-    return np.where(levels > 0, np.maximum(back(mean[:, None] + spread[:, None] * steps), 0), 0), zero
+    return np.where(
+        levels > 0, np.maximum(back(mean[:, None] + spread[:, None] * steps), 0), 0
+    ), zero
 
 
 def tweedie(x, y, test_x):

@@ -331,8 +331,8 @@ class Block(Pytree):
                 where, limit = ("above", "minimum") if side > 0 else ("below", "maximum")
                 raise ValueError(
                     f"y is censored, and the data cannot tell where it lies {where} {end:.6g}, so "
-                    f"its {question} is unknown. Ask for a quantile or the cdf, or for a restricted "
-                    f"mean: expect with psi = lambda y: jnp.{limit}(y, limit)."
+                    f"its {question} is unknown. Ask for a quantile or the cdf, or for a "
+                    f"restricted mean: expect with psi = lambda y: jnp.{limit}(y, limit)."
                 )
 
     def check_precision(self, argument: str) -> None:
@@ -345,7 +345,8 @@ class Block(Pytree):
 
     def nature(self, argument: str) -> list[str]:
         """In words, what is special about one concrete column."""
-        (name, *others), out = self.names(argument), []
+        out: list[str] = []
+        name, *others = self.names(argument)
         if others:
             return out
         low, high = np.asarray(self.support)[:, 0]

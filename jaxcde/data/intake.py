@@ -61,7 +61,8 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
         else read_weights(weights, n, checks)
     )
     live = scaled > 0
-    censored, sides = read_censoring(y.censored, n, checks, live), ()
+    sides: tuple[int, ...] = ()
+    censored = read_censoring(y.censored, n, checks, live)
     if censored is not None:
         message = f"censored marks every row, so no value of {y.argument} was seen."
         require(~(live & (censored == 0)).any(), message, checks)

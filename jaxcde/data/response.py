@@ -13,9 +13,10 @@ VARIED_COUNTS = 10  # With fewer other counts, a common one needs no probability
 WIDE_RATIO = 300  # Between the 95% and the 5% point of |y|, from which y spans many magnitudes.
 HEADROOM, FINEST = 1e8, 1e-16  # Of such a y, the most and the least that count, over its unit.
 JUDGED, TRIMMED = 512, 0.01  # The order statistics that judge a warp, and the share left aside.
-CROWD = 0.02  # A warp is linear over at least this share of the distinct values.
+CROWD = 0.05  # A warp is linear over at least this share of the distinct values.
 WIDTHS = 24  # That are tried for each centre.
-WORTHWHILE = 0.03, 4  # What a warp must gain, in nats: for each row, and in all.
+GOLDEN = (5**0.5 - 1) / 2
+CHANCE = 4  # Nats in all that a warp may gain by chance.
 
 
 class Nature(NamedTuple):
@@ -60,25 +61,45 @@ def wide_unit(y: np.ndarray) -> float | None:
     return max(middle, sizes.max() / HEADROOM) if high > WIDE_RATIO * low else None
 
 
-def best_warp(y: np.ndarray, anywhere: bool) -> tuple[float, ...]:
-    """The centre and the width at which asinh((y − centre)/width) is likeliest to be normal.
+def best_warp(y: np.ndarray, x: np.ndarray, least_gain: float) -> tuple[float, ...]:
+    """The centre and the width at which asinh((y − centre)/width) has the likeliest normal noise.
 
-    There are none unless y is wide, which puts the centre at 0, or it may lie `anywhere`.
+    There are none unless that gains so many nats a row. A wide y needs no gain, and has its centre
+    at 0. The noise is the step to the row nearest in `x`, or with no columns there to the mean.
     """
     unit = wide_unit(y)
-    if not (unit or anywhere):
-        return ()
-    ordered, levels = np.sort(y), np.linspace(TRIMMED, 1 - TRIMMED, min(JUDGED, len(y)))
-    judged, distinct = ordered[np.round(levels * (len(y) - 1)).astype(int)], np.unique(ordered)
+    order, levels = (
+        np.lexsort((x.sum(1), y)),
+        np.linspace(TRIMMED, 1 - TRIMMED, min(JUDGED, len(y))),
+    )
+    rows, distinct = order[np.unique(np.round(levels * (len(y) - 1)).astype(int))], np.unique(y)
+    judged, x = y[rows], x[rows].astype(float)
     if judged[0] == judged[-1]:
         return ()
-    crowd = min(max(3, int(CROWD * len(distinct))) if anywhere else 1, len(distinct) - 1)
-    best = np.log(judged.std()) - WORTHWHILE[0] - WORTHWHILE[1] / len(y), ()
-    for centre in [0.0] if unit else np.quantile(ordered, [0, 0.25, 0.5, 0.75, 1]):
+    squares = (x * x).sum(1) - 2 * x @ x.T
+    own = np.isclose(squares, np.diag(squares)[:, None]) & (judged == judged[:, None])
+    nearest = np.where(own, np.inf, squares).argmin(1)
+    # A tie is spread over the step to the next value, or a warp would peak on it.
+    tied, steps = np.diff(judged, prepend=np.nan) == 0, np.diff(distinct, append=np.inf)
+    steps = np.minimum(steps, np.roll(steps, 1))[np.searchsorted(distinct, judged)]
+    judged = judged + tied * steps * (np.arange(len(rows)) * GOLDEN % 1 - 0.5)
+
+    def log_noise(t: np.ndarray) -> np.ndarray:
+        return np.log((t - t[..., nearest] if x.shape[1] else t).std(-1))
+
+    crowd = min(
+        max(3, int(CROWD * len(distinct))) if not (unit and x.shape[1]) else 1, len(distinct) - 1
+    )
+    best: tuple[Any, tuple[float, ...]] = (
+        log_noise(judged) - (-np.inf if unit else least_gain + CHANCE / len(y)),
+        (),
+    )
+    # A bend among the rows would suit their margin, and distort a trend.
+    for centre in [0.0] if unit else np.quantile(y, np.linspace(0, 1, 2 if x.shape[1] else 5)):
         least = max(np.partition(abs(distinct - centre), crowd)[crowd], FINEST * (unit or 0))
-        widths = np.geomspace(least, abs(judged - centre).max(), WIDTHS)[:, None]
         steps = judged - centre
-        losses = np.log(np.arcsinh(steps / widths).std(1)) + np.log(np.hypot(steps, widths)).mean(1)
+        widths = np.geomspace(least, abs(steps).max(), WIDTHS)[:, None]
+        losses = log_noise(np.arcsinh(steps / widths)) + np.log(np.hypot(steps, widths)).mean(1)
         best = min(best, (losses.min(), (float(centre), float(widths[losses.argmin(), 0]))))
     return best[1]
 

@@ -50,7 +50,7 @@ class Estimator(Smoother, DensityModel):
         fields = {name: options.pop(name) for name in own_fields(cls) if name in options}
         settings = read_settings(cls, options)
 
-        def make(sample: Sample, options: Any) -> Self:
+        def make(sample: Sample, options: Any) -> Estimator:
             return assemble(cls, sample, settings, options, **fields).checked()
 
         return as_recorded(cls, make, read_sample(x, y, options, settings), options)

@@ -38,6 +38,7 @@ class Learned(Smoother, DensityModel):
     """It has many parameters under a prior, and a `basis` that the data suggests."""
 
     learned = True
+    warp_gain = 0.8  # Most learn a scale of their own, which serves all but the longest tails.
     incomplete: ClassVar[bool] = False  # Whether it takes missing covariates and unseen levels.
     refused = ("kernel", "y_kernel", "clip", "fallback")
 

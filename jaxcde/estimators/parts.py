@@ -85,13 +85,17 @@ def _read_warp(kind: Any, sample: Sample, options: Any, given: Any, checks: list
     block, warp = sample.y, given.get("warp")
     # A given bandwidth of y is in y's own units.
     free = not {"y", "margin", kind.response_key} & set(given) and "shape" not in given
-    if warp is None and options.get("infer") and free and block.scalar and not traced(sample):
+    free &= bool(options.get("infer")) and options.get("form", "proper") == "proper"
+    if warp is None and free and block.scalar and not traced(sample):
         others = _others(sample)
-        y = _values(block)[sample.live & (True if others is None else others)]
+        rows = sample.live & (True if others is None else others)
+        y = _values(block)[rows]
         if block.counts:
             warp = COUNT_WARP if wide_unit(y) or not kind.takes_spans else ()
         else:
-            warp = best_warp(y, kind.adapts_margin)
+            warp = best_warp(
+                y, sample.x.values[rows, : 0 if kind.warps_margin else None], kind.warp_gain
+            )
         warp = np.array(warp, block.scale.dtype)  # As a file will hold it.
     if warp is None or not np.size(warp):
         return None

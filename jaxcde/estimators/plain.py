@@ -38,7 +38,7 @@ class PlainDensity(Smoother):
         return dataclasses.replace(whole, kernels=kernels)
 
     def _slopes(self, kernel: Reflected, column: Array) -> Array:
-        """Of the log density, inwards from each bound, by local likelihood in an exponential window.
+        """Of the log density, inwards from each bound, from the rows in an exponential window.
 
         A slope that is not clearly there counts for less.
         """

@@ -93,7 +93,7 @@ class ProductEstimator(Estimator):
     def _beran(self, x: ProductKernel, y: ProductKernel, domain: Any) -> Any:
         """Censored rows pass their kernel weights on to the seen rows beyond them."""
         sample = self.sample
-        places = jnp.where(sample.censored > 0, *sample.spans.T)
+        places = jnp.where(sample.censored > 0, sample.spans[:, 0], sample.spans[:, 1])
         places = jnp.where(sample.censored == 0, sample.y.values[:, 0], places)
         order = jnp.lexsort((sample.censored, places))
         x, y = (dataclasses.replace(kernel, data=kernel.data[order]) for kernel in (x, y))

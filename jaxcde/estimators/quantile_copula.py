@@ -54,7 +54,7 @@ class QuantileCopula(ProductEstimator):
     margin_kernel: ColumnKernel = static()
     boundary: str | None = static()
     response_key = "margin"
-    adapts_margin = True
+    warp_gain, warps_margin = 0.03, True
 
     @property
     def _x_ranked(self) -> np.ndarray:
@@ -154,8 +154,8 @@ class QuantileCopula(ProductEstimator):
                     Margin(dataclasses.replace(column, kernels=[Relative(shares)]), None)
                 )
             elif self.proper:
-                weights = self._seen(self.sample.row_weights)
-                margins.append(Margin(column, smooth_cdf(column, weights, self._rough)))
+                seen = self._seen(self.sample.row_weights)
+                margins.append(Margin(column, smooth_cdf(column, seen, self._rough)))
             else:
                 margins.append(Margin(column, self._ranks(column.data[:, 0])))
         return ProductKernel(unit_kernels, self.params["y"], transform(margins, own.data)), margins

@@ -209,9 +209,12 @@ class Recorded(DensityModel):
 
     def search_space(self) -> SearchSpace:
         each = {name: part.search_space() for name, part in self.parts.items()}
-        trees = ({name: space[k] for name, space in each.items()} for k in range(4))
+        low, high, collapsed, reference = (
+            {name: space[k] for name, space in each.items()} for k in range(4)
+        )
         surrogate = self.replace(bare=bare({name: s.surrogate for name, s in each.items()}))
-        return SearchSpace(*trees, [], surrogate, surrogate, each["rest"].batched)  # type: ignore[call-arg]
+        batched = each["rest"].batched
+        return SearchSpace(low, high, collapsed, reference, [], surrogate, surrogate, batched)
 
     def stand_ins(self) -> dict[str, Model]:
         return {
@@ -265,7 +268,8 @@ class PartLattices(NamedTuple):
             return rest
         hits = block.at_atoms(y)
         codes = REST + (hits * (atom_codes(hits.shape[1]) - REST)).sum(1, keepdims=True)
-        own = (jnp.where(hits.any(1), *both) for both in zip((block.log_scale, 1), rest))
+        atom = hits.any(1)
+        own = jnp.where(atom, block.log_scale, rest.score), jnp.where(atom, 1, rest.factor)
         return Term(*own).times(self.lattices["atoms"].density(x, 1.0 * codes, 0.0))
 
     def densities(self) -> Callable[[Covariates], tuple[Density, Array]] | None:

@@ -110,7 +110,8 @@ class Smoother(Model):
     refused: ClassVar[tuple[str, ...]] = ()  # The options that it does not take.
     response_key: ClassVar[str] = "y"  # The bandwidth of y's marginal density.
     takes_spans: ClassVar[bool] = False  # Whether it scores a row by `sample.spans`.
-    adapts_margin: ClassVar[bool] = False  # Whether `fit` warps y wherever that makes it normal.
+    warp_gain: ClassVar[float] = 0.4  # The nats a row for which `fit` warps y.
+    warps_margin: ClassVar[bool] = False  # Whether that serves y's own density, and not its noise.
 
     @property
     def takes_censoring(self) -> bool:

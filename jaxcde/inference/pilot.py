@@ -97,7 +97,7 @@ class Pilot:
 
     def bumps(self, point: Array) -> tuple[Array, Array]:
         """The kernel between one y and every row, and the integral of its square."""
-        block, values, roughness = self.sample.y, 1.0, 1.0
+        block, values, roughness = self.sample.y, jnp.ones(len(self.sample)), jnp.ones(())
         assert self.y_params is not None
         for k, column in enumerate(block.columns):
             steps = block.values[:, k] - point[k]
@@ -119,4 +119,4 @@ class Pilot:
             atom, rows = block.at_atoms(point).any(), block.at_atoms(block.values).any(1)
             values = jnp.where(atom, (steps == 0) * block.scale, values * ~rows)
             roughness = jnp.where(atom, block.scale[0], roughness)
-        return values * jnp.ones(len(self.sample)), roughness * jnp.ones(())
+        return values, roughness

@@ -97,10 +97,10 @@ class Tilted(Reflected):
 
     def cdf(self, point: Any, datum: Any, h: Array) -> Array:
         *places, low, high = self.row(datum)
-        masses = (
+        own, below, above = (
             Truncated.fold(self, lambda t, p=p: self.base.cdf(t, p, h), point) for p in places
         )
-        return sum(weight * mass for weight, mass in zip((1, low, high), masses))
+        return own + low * below + high * above
 
 
 class LocalLinear(Truncated):

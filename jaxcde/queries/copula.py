@@ -30,7 +30,8 @@ def copula_density(
     >>> bool(cde.copula_density(model, 0.1, 0.1) > cde.copula_density(model, 0.1, 0.9))
     True
     """
-    model = model.rest if isinstance(check_model(model), Recorded) else model
+    check_model(model)
+    model = model.rest if isinstance(model, Recorded) else model
     sample = model.sample
     smooth = all(column.continuous for column in sample.x.columns + sample.y.columns)
     if not isinstance(model, QuantileCopula) or not smooth:

@@ -103,6 +103,9 @@ class LeaveOneOut(Loss):
             tail = jnp.log(share) + _log_cauchy(block)
             if not block.smooth:  # A probability has no units.
                 tail = jnp.where(model.sample.chanced, jnp.log(share) + block.log_scale, tail)
+            elif model.sample.spans is not None:
+                widths = jnp.diff(model.sample.spans)[:, 0]
+                tail += jnp.log(jnp.where(widths > 0, jnp.minimum(widths, 1), 1))
             tail = tail[slice(None) if rows is None else rows]
             left_out = jnp.logaddexp(jnp.log1p(-share) + jnp.maximum(left_out, -1e30), tail)
         return penalty + block.log_scale - left_out

@@ -22,6 +22,8 @@ SIGNAL_RATE = 0.1  # A signal's effect on a setting, for a parameter of 1.
 SHARES = (-1.0, -0.8, 0.8, 0.8, -2.5)
 OFFSETS, LOG_WIDTHS = (-0.2, 0.2, 0), (-0.05, -0.05, 0.8)  # Of the normals.
 TAILS, TAIL_WIDTHS = (1e-3, 2e-5), (2.5, 14.5)
+TAIL_VARIANCE = 0.05  # The most that one may add to the second moment of y, on a log scale.
+DAMPING = 3
 SHORTEST_TAIL = 1.5  # In scales, as are the `TAIL_WIDTHS` that add to it.
 DISTRUST = (4, 4, 0, 0, 0)  # How fast each share falls with the doubt.
 WIDE = (0, 1, 0, 0, 0)
@@ -159,7 +161,12 @@ def _wide(params: Array, local: Local, nodes: Nodes, rule: Scalar) -> Components
     *rates, size, power = params
     terms = zip(rates, WIDE_RATES, local.anchors)
     squares = sum(jnp.exp(WIDE_STEP * rate + start) * each for rate, start, each in terms)
-    weights = _normalised(dot(local.weights / (1 + squares) ** WIDE_POWER, nodes.shares) + 1e-30)
+    # On a logarithmic scale, a trace of the rows with far higher means would swamp the moments.
+    steps = jax.lax.stop_gradient(abs(local.curvature) * jnp.sqrt(local.anchors[1]))
+    weights = (
+        local.weights * jnp.exp(-DAMPING * jnp.maximum(steps - 1, 0)) / (1 + squares) ** WIDE_POWER
+    )
+    weights = _normalised(dot(weights, nodes.shares) + 1e-30)
     widths = (
         WIDE_WIDTH
         * rule
@@ -191,10 +198,17 @@ def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> M
     penalties = np.array(DISTRUST) * jnp.log(scale**2 / known) + np.array(WIDE) * jnp.log1p(excess)
     shares = jax.nn.softmax(np.array(SHARES) + SHARE_STEP * shares - penalties) * (1 - sum(TAILS))
 
-    places = centre + scale * jnp.pad(np.array(OFFSETS) + OFFSET_STEP * offsets, (0, len(TAILS)))
-    # On a logarithmic scale the tails are long already, and wider ones would swamp the mean.
-    tails = SHORTEST_TAIL + 1 / (1 / np.array(TAIL_WIDTHS) + local.curvature * scale)
-    widths = scale * jnp.append(jnp.exp(np.array(LOG_WIDTHS) + widths / 2), tails)
+    # On a logarithmic scale the tails are long already, and wider ones would swamp the moments.
+    skew = jax.lax.stop_gradient(local.curvature * scale)
+    tails = SHORTEST_TAIL + 1 / (1 / np.array(TAIL_WIDTHS) + abs(skew))
+    surplus = jnp.maximum(2 * skew**2 * (tails**2 - 1) - np.log(TAIL_VARIANCE / np.array(TAILS)), 0)
+    offsets = jnp.append(
+        np.array(OFFSETS) + OFFSET_STEP * offsets, -surplus * skew / (2 * skew**2 + 1e-6)
+    )
+    places = centre + scale * offsets
+    widths = scale * jnp.append(
+        jnp.exp(np.array(LOG_WIDTHS) / (1 + 2 * skew**2) + widths / 2), tails
+    )
     weights = [shares[0] * near.weights, shares[1] * wide.weights, shares[2:], jnp.array(TAILS)]
     means = jnp.concatenate([near.means, wide.means, places])
     variances = jnp.concatenate([near.variances, wide.variances, widths**2])

@@ -205,13 +205,13 @@ class LocalKriging(Learned):
 
         return each_row(self, scorer, rows)
 
-    def _score(self, density: Normals, y: Response, row: Row) -> Scalar:
+    def _score(self, density: Any, y: Response, row: Row) -> Scalar:
         """For a span, the log of its probability."""
-        value, spans = density.log_density(y), self.sample.spans
-        if spans is None:
+        value, spans, pilot = density.log_density(y), self.sample.spans, self.start.pilot
+        if pilot is None:
             return value
         width = spans[row, 1] - spans[row, 0]
-        short = width * self.start.scale.slope(y)[0] < NARROW * self.start.pilot.noise
+        short = width * self.start.scale.slope(y)[0] < NARROW * pilot.noise
         value += jnp.log(jnp.where(width > 0, width, 1))
         return jnp.where(short, value, jnp.log(density.between(spans[row]) + UNDERFLOW))
 
@@ -229,8 +229,8 @@ class LocalKriging(Learned):
             inputs = objective.routed(self.params["shape"]["mixture"], local, blind)
             mixed = mix(*inputs, arranged.nodes, sample.distinct_size)
             value = self._score(self._normals(mixed.components), y[row], row)
-            point = sample.spans is None or sample.spans[row, 0] == sample.spans[row, 1]
-            return objective.steered(value, mixed, self.start.scale(y[row])[0], point, blind)
+            target = self.start.scale(y[row])[0] if sample.spans is None else None
+            return objective.steered(value, mixed, target, blind)
 
         dealt = (a.reshape(-1, FOLDS).T for a in (rows, self.blind(rows)))
         return jax.vmap(jax.vmap(score, (None, 0, 0)))(folds, *dealt).T.ravel()

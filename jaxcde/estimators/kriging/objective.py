@@ -37,16 +37,15 @@ def _scaled(tree: Any, factor: Scalar) -> Any:
     return jax.tree.map(lambda a: lax.stop_gradient(a) + factor * (a - lax.stop_gradient(a)), tree)
 
 
-def steered(score: Scalar, mixed: Mixed, target: Scalar, point: Any, blind: Array) -> Scalar:
+def steered(score: Scalar, mixed: Mixed, target: Scalar | None, blind: Array) -> Scalar:
     """The log score, whose gradient follows that of a Student t at the centre and the scale too.
 
-    Alone, it would let a few near copies draw the metric away from the mean. A span is no
-    `point`, and has only its score.
+    Alone, it would let a few near copies draw the metric away from the mean. Among spans there is
+    no `target`, and the score stands in for the Student's.
     """
-    z = (target - mixed.centre) / (STUDENT_SCALE * mixed.scale)
-    student = -jnp.log(mixed.scale) - (STUDENT_FREEDOM + 1) / 2 * jnp.log1p(z * z / STUDENT_FREEDOM)
-    finite = jnp.maximum(score, -FAR)
-    followed = jnp.where(blind, 1, SHAPE_SHARE) * finite + STUDENT * jnp.where(
-        point, student, finite
-    )
+    finite = student = jnp.maximum(score, -FAR)
+    if target is not None:
+        squares = ((target - mixed.centre) / (STUDENT_SCALE * mixed.scale)) ** 2 / STUDENT_FREEDOM
+        student = -jnp.log(mixed.scale) - (STUDENT_FREEDOM + 1) / 2 * jnp.log1p(squares)
+    followed = jnp.where(blind, 1, SHAPE_SHARE) * finite + STUDENT * student
     return lax.stop_gradient(score) + (followed - lax.stop_gradient(followed))

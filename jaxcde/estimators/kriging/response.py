@@ -18,6 +18,8 @@ from jaxcde.estimators.kriging.spans import Pilot, fit_pilot
 from jaxcde.estimators.kriging.terms import Terms
 
 SIDES = (-1, -1, 0, 1, 1)  # Of the rows, on which each bend lies.
+INNER = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
+UNLIKELY = 0.01  # Beside the likeliest candidate.
 PARTS = 6  # A candidate shares so many among a line and the bends.
 LINE_BONUS, LINE_PRIOR = 6.0, 3.0  # In nats: for a pure line, and for its share in any.
 HEAP, FEWEST = 8, 10  # A tie wider than so many gaps is left aside, if so many rows remain.
@@ -33,7 +35,7 @@ class ResponseScale(Warp):
     ends: Any = None  # The least y and the greatest.
     limits: Any = None  # Warped. Beyond these, an outlier pulls no further.
     usual_slope: Any = None
-    curvature: Any = None  # How fast the log of the slope changes with the warped y.
+    curvature: Any = None  # How fast the log of the slope falls with the warped y.
 
     def _inside(self, values: Array) -> tuple[Array, Array, Array]:
         """The values drawn in smoothly, the slope of that, and the slope at the nearer end."""
@@ -105,6 +107,11 @@ def choose_scale(
     )
     places, lengths = _bends(ordered, count, ties.gap[0])
 
+    if sample.sides:  # A hazard may rise and fall, which takes bends among the seen rows too.
+        seen = (weights > 0) & (sample.censored == 0)
+        marks = _quantiles(jnp.sort(jnp.where(seen, y, jnp.inf)), seen.sum(), np.array(INNER))
+        places = jnp.append(places, marks[1:-1])
+        lengths = jnp.append(lengths, (marks[2:] - marks[:-2]) / 4 + ties.gap[0] + 1e-3)
     inside = within(y, *usual)
     curves = jnp.column_stack([inside, arcsinh((inside[:, None] - places) / lengths)])
     mean = dot(weights, curves) / total
@@ -137,7 +144,7 @@ def choose_scale(
     quartiles = np.array([1, 2, 3]) * JUDGED_ROWS // 4
     lower, slope, upper = dot(slopes[quartiles], shares) / unit
     falling = jnp.log(lower / upper) / (jnp.ptp(judged[quartiles]) + 1e-9)
-    curvature = abs(falling + (0 if sample.curvature is None else sample.curvature)) / slope
+    curvature = (falling + (0 if sample.curvature is None else sample.curvature)) / slope
     scale = mixed(shares).replace(zero=zero, unit=unit, limits=limits)
     return scale.replace(usual_slope=slope, curvature=curvature), pilot
 
@@ -158,4 +165,7 @@ def _posterior_shares(
     likelihood = jnp.log(dot(slopes, candidates.T)).mean(0) - jnp.log(noise) / 2
     prior = LINE_BONUS * (mixes[:, 0] == 1) + LINE_PRIOR * mixes[:, 0]
     prior = jnp.where(filled & (mixes[:, 1:] @ np.abs(SIDES) > 0), -jnp.inf, prior)
-    return dot(jax.nn.softmax(total * likelihood + prior), candidates)
+    # A trace of a bend would be more than an additive model could undo, where noise is slight.
+    chances = jax.nn.softmax(total * likelihood + prior)
+    chances = jnp.maximum(chances - UNLIKELY * chances.max(), 0)
+    return dot(chances / chances.sum(), candidates)

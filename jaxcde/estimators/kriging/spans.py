@@ -1,7 +1,7 @@
 """Rows whose y is known only to lie in a span, as counts and censored rows are.
 
-A pilot fits them by likelihood, with an additive mean and even, normal noise on the scale of y. One
-Newton step from it gives each row a working response and a weight, as in a generalised linear model.
+A pilot fits them by likelihood, with an additive mean and even, normal noise on the scale of y. A
+Newton step from it gives each row a working response and a weight, as in a probit regression.
 """
 
 from typing import Any, NamedTuple
@@ -77,8 +77,8 @@ def fit_pilot(
 ) -> tuple[Array, Array]:
     """The curves' shares in a scale with a noise of 1, and the mean's coefficients on it.
 
-    The mean is the ridge fit to the recorded `points`, which moves with the shares, plus a part that
-    takes the steps of expectation maximisation. `root` is that of the ridge's posterior.
+    The mean is the ridge fit to the recorded `points`, which moves with the shares, plus a part
+    that takes the steps of expectation maximisation. `root` is that of the ridge's posterior.
     """
     total = weights.sum()
     fitted = dot(dot(root.T, root), dot(basis.T * weights, points))

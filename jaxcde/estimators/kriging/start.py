@@ -59,4 +59,5 @@ def _start(sample: Sample, terms: Terms) -> Start:
     rows = responses(sample, terms, scale, pilot)
     targets, weights = rows.targets, fold_weights(sample) * rows.information
     each = jax.vmap(precisions, (None, None, 0, 0, None))
-    return Start(scale, *each(terms, basis, grams(basis, weights), weights, targets), pilot)
+    precision, spreads, noise = each(terms, basis, grams(basis, weights), weights, targets)
+    return Start(scale, precision, spreads, noise, pilot)
