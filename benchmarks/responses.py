@@ -118,11 +118,17 @@ def wages():
     order, code = np.random.default_rng(0).permutation(len(y)), np.quantile(y, 0.95)
     test_x = x.iloc[order[-2000:]]
     for name, estimator in ESTIMATORS.items():
-        train = order[: 26_000 if name == "default" else 8000]
+        train = order[: 26_000 if name == "default" else 4000]
         fit = functools.partial(cde.fit, x.iloc[train], estimator=estimator)
         full = np.asarray(cde.quantile(fit(y[train]), test_x, 0.9))
-        for way, options in (("censored", {"censored": y[train] >= code}), ("an atom", {})):
-            found = cde.quantile(fit(np.minimum(y[train], code), **options), test_x, 0.9)
+        coded, most = np.minimum(y[train], code), np.arange(len(train)) % 100 > 0
+        ways = {
+            "censored": fit(coded, censored=coded == code),
+            "an atom": fit(coded),
+            "none, with 99% of the rows": fit(y[train], weights=most),
+        }
+        for way, model in ways.items():
+            found = cde.quantile(model, test_x, 0.9)
             gaps = (np.minimum(found, code) / full - 1)[full < code]
             sizes = np.median(abs(gaps)), abs(gaps).mean(), gaps.mean()
             row(name, len(train), way, len(gaps), *(f"{size:.1%}" for size in sizes))

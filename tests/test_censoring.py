@@ -93,11 +93,15 @@ def test_queries_and_diagnostics():
 
 @pytest.mark.study
 @every_estimator
-def test_a_top_code_leaves_what_lies_under_it(name):
+@pytest.mark.parametrize("marked", [True, False])
+def test_a_top_code_leaves_what_lies_under_it(name, marked):
     y = np.exp(ALL_X / 3 + np.random.default_rng(0).normal(0, 0.4, len(ALL_X)))
     code, at = np.quantile(y, 0.95), [-1, -0.5, 0, 0.5]
     full = cde.fit(ALL_X, y, ESTIMATORS[name])
-    coded = cde.fit(ALL_X, np.minimum(y, code), ESTIMATORS[name], censored=y >= code)
+    coded = cde.fit(
+        ALL_X, np.minimum(y, code), ESTIMATORS[name], censored=y >= code if marked else None
+    )
+    assert cde.quantile(coded, 3, 0.95) == (np.inf if marked else np.float32(code))
     assert_allclose(cde.quantile(coded, at, 0.9), cde.quantile(full, at, 0.9), 0.03)
 
 

@@ -27,6 +27,7 @@ from jaxcde.engine.devices import home
 from jaxcde.engine.pytree import Pytree, static
 from jaxcde.engine.shapes import Data
 
+COARSE = 0.01  # The largest rounding error that an answer may have, in standard deviations.
 FARTHEST = 1e9  # Standardised values stop here, so that their squares stay finite.
 REMOTE = 30.0  # Standard deviations of x beyond which a row has no neighbours.
 TURN = 4.0  # The standardised length of a period, at which uniform data has a spread of about 1.
@@ -152,10 +153,9 @@ class Block(Pytree):
         xp = namespace(values, z, self.atoms)
         for atom, place in zip(*self.atoms):
             step = epsilon() * abs(place) + 1e-30
-            apart = xp.where(
-                values < atom, xp.minimum(z, place - step), xp.maximum(z, place + step)
-            )
-            z = xp.where(values == atom, place, apart)
+            below = xp.where(values == atom, z < place, values < atom)
+            apart = xp.where(below, xp.minimum(z, place - step), xp.maximum(z, place + step))
+            z = xp.where((values == atom) & (abs(z - place) < COARSE + step), place, apart)
         return z
 
     @property
@@ -372,7 +372,7 @@ def _numbers(column: Column) -> np.ndarray:
 
 
 def is_coarse(origin: Any, scale: Any) -> bool:
-    return not traced(origin, scale) and bool((epsilon() * abs(origin) > 0.01 * scale).any())
+    return not traced(origin, scale) and bool((epsilon() * abs(origin) > COARSE * scale).any())
 
 
 def _centre(matrix: Any, origin: Any, finite: Any) -> Any:

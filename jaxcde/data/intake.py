@@ -353,7 +353,7 @@ def _response(
         block = block.with_atoms(atoms, y)
     if censored is None:
         return block
-    reach = censored[:, None] * (atoms - y)
+    reach = censored[:, None] * (atoms - xp.where(live[:, None], y, 0))
     require(
         ((censored[:, None] != 0) & (reach >= 0)).any(1).sum(),
         "{count} censored row(s) may or may not lie at one of the atoms. Leave that atom out.",

@@ -1,5 +1,7 @@
 """Exact products, and inverses of small symmetric matrices."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -36,6 +38,16 @@ def inverse(matrix: Float[Array, "*batch p p"]) -> Float[Array, "*batch p p"]:
         outer = row[..., :, None] * (row / pivot[..., None])[..., None, :]
         matrix = jnp.where(crossed, 0, matrix) - outer
     return -matrix
+
+
+def after(earlier: Array, tree: Any) -> Any:
+    """The `tree`, once `earlier` is known, which must not be +inf.
+
+    On a CPU, a batch of solves holds one thread while it waits for the others. As many batches at
+    once as there are cores would wait forever.
+    """
+    never = jnp.isposinf(lax.stop_gradient(earlier)).any()
+    return jax.tree.map(lambda leaf: jnp.where(never, 0, leaf), tree)
 
 
 def _solved(matrix: Array, vectors: Array) -> Array:

@@ -18,6 +18,7 @@ from jaxcde.estimators.recorded import REST, Recorded, atom_codes, bare, count_r
 from jaxcde.kernels import NAMED
 
 Make = Callable[[Sample, Any], Any]  # A model from a sample and options.
+TOP_CODED = 0.2  # The largest share of the rows at a top code.
 COUNT_WARP = 0.0, 2.0  # The spread of a count grows with its size.
 
 
@@ -34,14 +35,16 @@ def as_recorded(kind: Any, make: Make, sample: Sample, options: Any) -> Any:
         return make(sample, options)
     if options.get("form", "proper") != "proper":
         raise ValueError('Counts, atoms, censoring and a warp need form="proper".')
-    latent = _latent(host, warp, kind.takes_spans, basis.get("rest"), checks)
+    capped = kind.takes_spans and _is_top_code(host)
+    source = _as_censored(host) if capped else host
+    latent = _latent(source, warp, kind.takes_spans, basis.get("rest"), checks)
     parts = {"rest": make(latent, options | {"basis": basis.get("rest")})}
     if sample.sides and not parts["rest"].takes_censoring:
         raise ValueError(
             "censored needs the default estimator, or double_kernel, quantile_copula or "
             "kernel_density with kernels that are never negative, one width and no clipping."
         )
-    if sample.y.atoms is not None:
+    if sample.y.atoms is not None and not capped:
         own = {"bandwidths": given.get("atoms"), "basis": basis.get("atoms")}
         coded = _coded(host, kind.takes_spans, own["basis"])
         parts["atoms"] = (
@@ -49,6 +52,9 @@ def as_recorded(kind: Any, make: Make, sample: Sample, options: Any) -> Any:
         )
     checks = to_host([*checks, *(part.sample.valid for part in parts.values())])
     samples = {name: part.sample for name, part in parts.items()}
+    if warp is not None:
+        y = host.y
+        warp = namespace(warp, y).append(warp[0] - y.origin - y.shift, warp[1]) / y.scale
     model = Recorded(
         sample.replace(parts=samples, valid=namespace(checks).stack(checks).all()),
         {name: part.params for name, part in parts.items()},
@@ -56,6 +62,22 @@ def as_recorded(kind: Any, make: Make, sample: Sample, options: Any) -> Any:
         warp,
     )
     return to_device(model, place)
+
+
+def _is_top_code(sample: Sample) -> bool:
+    """Whether the only atom is a small one on the upper bound, as the end of a longer tail is."""
+    y = sample.y
+    if y.atoms is None or y.atoms.shape[1] > 1 or sample.sides or traced(sample):
+        return False
+    share = y.at_atoms(y.values)[sample.live].mean()
+    return bool(y.atoms[1, 0] == y.bounds[1, 0].astype(y.atoms.dtype) and share <= TOP_CODED)
+
+
+def _as_censored(sample: Sample) -> Sample:
+    y, support = sample.y, np.stack([sample.y.support[0], [np.inf]])
+    censored = y.at_atoms(y.values)[:, 0].astype("int8")
+    y = y.replace(atoms=None, support=support, bounded=(bool(np.isfinite(support).any()),))
+    return sample.replace(y=y, censored=censored, sides=(1,))
 
 
 def _frequencies(rest: Any, sample: Sample, options: Any) -> Any:
@@ -81,7 +103,7 @@ def _others(sample: Sample) -> Any:
 
 
 def _read_warp(kind: Any, sample: Sample, options: Any, given: Any, checks: list[Any]) -> Any:
-    """Its centre and its width, in y's units and standardised."""
+    """Its centre and its width, in y's units."""
     block, warp = sample.y, given.get("warp")
     # A given bandwidth of y is in y's own units.
     free = not {"y", "margin", kind.response_key} & set(given) and "shape" not in given
@@ -96,7 +118,6 @@ def _read_warp(kind: Any, sample: Sample, options: Any, given: Any, checks: list
             warp = best_warp(
                 y, sample.x.values[rows, : 0 if kind.warps_margin else None], kind.warp_gain
             )
-        warp = np.array(warp, block.scale.dtype)  # As a file will hold it.
     if warp is None or not np.size(warp):
         return None
     warp = as_numbers(as_array(warp, "warp"), "warp")
@@ -105,8 +126,7 @@ def _read_warp(kind: Any, sample: Sample, options: Any, given: Any, checks: list
         raise ValueError(usage)
     xp = namespace(warp, block)
     require(~(xp.isfinite(warp).all() & (warp[1] > 0)), usage, checks)
-    standard = xp.append(warp[0] - block.origin - block.shift, warp[1]) / block.scale
-    return xp.stack([warp, standard])
+    return warp
 
 
 def _latent(sample: Sample, warp: Any, takes_spans: bool, basis: Any, checks: list[Any]) -> Sample:
@@ -119,7 +139,7 @@ def _latent(sample: Sample, warp: Any, takes_spans: bool, basis: Any, checks: li
     require(~(least < most), message, checks)
 
     def warped(values: Any) -> Any:
-        return values if warp is None else xp.arcsinh((values - warp[0, 0]) / warp[0, 1])
+        return values if warp is None else xp.arcsinh((values - warp[0]) / warp[1])
 
     support, bounded = block.support[:, 0], block.bounded[0]
     if block.counts:

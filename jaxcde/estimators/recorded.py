@@ -26,7 +26,15 @@ from jaxcde.engine.arrays import namespace, to_device, to_host
 from jaxcde.engine.devices import home
 from jaxcde.engine.shapes import Covariates, Responses, Row, Rows, Scalar
 from jaxcde.engine.term import Term
-from jaxcde.model import Densities, DensityModel, Model, SearchSpace, each_row
+from jaxcde.model import (
+    Densities,
+    DensityModel,
+    Model,
+    SearchSpace,
+    densities_in_turn,
+    each_row,
+    scores_in_turn,
+)
 
 REST = 1  # Its code. The first atom is 0 and the others follow, so a floor and a cap are in order.
 APART, HEAP_WIDTH = 10.0, 2.0  # Of the heap of censored rows in a stand-in, standardised.
@@ -51,7 +59,7 @@ class Recorded(DensityModel):
     """
 
     bare: dict[str, Any]  # The parts, without their samples and parameters.
-    warp: Any  # The centre and the width: in y's units, and standardised.
+    warp: Any  # The centre and the width, standardised.
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("bare", "sample", "params", "warp", "rest", "parts"):
@@ -83,6 +91,10 @@ class Recorded(DensityModel):
         return self.bare["rest"].learned
 
     @property
+    def solves(self) -> bool:  # type: ignore[override]
+        return self.bare["rest"].solves
+
+    @property
     def cost(self) -> int:
         return self.rest.cost
 
@@ -94,8 +106,11 @@ class Recorded(DensityModel):
 
     def in_units(self) -> dict[str, Any]:
         own = {name: part.in_units() for name, part in self.parts.items()}
-        warp = {} if self.warp is None else {"warp": to_host(self.warp)[0].astype(float)}
-        return own.pop("rest") | own | warp
+        if self.warp is not None:
+            y, warp = to_host((self.sample.y, self.warp))
+            centre = y.origin.astype(float) + y.shift
+            own["warp"] = namespace(y).append(centre, 0) + y.scale * warp.astype(float)
+        return own.pop("rest") | own
 
     @property
     def bandwidths(self) -> dict[str, Any]:
@@ -112,7 +127,7 @@ class Recorded(DensityModel):
         lines += [f"for the atoms, {part.details()[0]}" for part in parts.values()]
         if self.warp is None:
             return lines
-        (name,), (centre, width) = self.sample.y.names("y"), np.asarray(self.warp)[0]
+        (name,), (centre, width) = self.sample.y.names("y"), self.in_units()["warp"]
         return [f"smoothed on the scale asinh(({name} − {centre:.3g}) / {width:.3g})", *lines]
 
     def scale(self) -> Scale:
@@ -125,9 +140,12 @@ class Recorded(DensityModel):
         bounds = jnp.array([-FARTHEST, FARTHEST]) if outer.counts else outer.bounds[:, 0]
         if outer.ends is not None and not (outer.counts or self.bare["rest"].takes_spans):
             bounds = jnp.clip(bounds, *outer.ends)
-        warp = None if self.warp is None else self.warp[1]
         return Scale(
-            warp, (rate / inner.scale)[0], (offset / inner.scale)[0], bounds, inner.bounds[:, 0]
+            self.warp,
+            (rate / inner.scale)[0],
+            (offset / inner.scale)[0],
+            bounds,
+            inner.bounds[:, 0],
         )
 
     def _chances(self, gate: Any) -> Float[Array, " codes"]:
@@ -142,7 +160,10 @@ class Recorded(DensityModel):
         """The density at one x, from those of the parts."""
         y, rest, share, jumps = self.sample.y, parts["rest"], jnp.ones(()), []
         rest = Rescaled(rest, self.scale())
-        if y.atoms is not None:
+        if y.atoms is not None and "atoms" not in parts:  # A top code has all that lies above it.
+            rest = Followed(rest, jnp.append(-jnp.inf, y.atoms[1] - y.counts / 2))
+            share, jumps = rest.known, [(y.atoms[1], rest.beyond[1:])]
+        elif y.atoms is not None:
             chances = self._chances(parts["atoms"])
             share, jumps = chances[REST], [(y.atoms[1], chances[atom_codes(len(chances) - 1)])]
         if y.ends is not None:
@@ -165,10 +186,8 @@ class Recorded(DensityModel):
         return Jumps(rest, share, places, chances, y.scale[0], atoms)
 
     def densities(self, robust: bool = False) -> Densities:
-        makers = {name: part.densities(robust) for name, part in self.parts.items()}
-        return lambda x, row=None, tied=False: self.whole(
-            {name: at(x, row, tied) for name, at in makers.items()}
-        )
+        at = densities_in_turn(list(self.parts.values()), robust)
+        return lambda x, row=None, tied=False: self.whole(dict(zip(self.bare, at(x, row, tied))))
 
     def lattice(self, pairs: float) -> "PartLattices | None":
         lattices = {name: part.lattice(pairs) for name, part in self.parts.items()}
@@ -185,7 +204,7 @@ class Recorded(DensityModel):
         spans = sample.parts["rest"].spans
         if spans is not None and not parts["rest"].takes_spans:
             return each_row(self, lambda model: model._scorer(robust), rows)
-        scores = {name: part.left_out(rows, robust) for name, part in parts.items()}
+        scores = dict(zip(parts, scores_in_turn(list(parts.values()), rows, robust)))
         steps = self.scale().log_slope(sample.y.values[chosen, 0])
         if spans is not None:  # Those have a probability, which has no units.
             steps = jnp.where(jnp.diff(spans[chosen])[:, 0] > 0, sample.y.log_scale, steps)

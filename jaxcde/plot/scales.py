@@ -33,6 +33,7 @@ class Scale:
 
     def __init__(self, model: Model, block: Block, k: int, argument: str) -> None:
         self.column, self.name = block.columns[k], block.names(argument)[k]
+        self.counts = block.counts
         self.rows = block.rows()[np.asarray(model.sample.live), k]
         self.support, self.fences = np.asarray(block.support)[:, k], block.basis["fences"][:, k]
 
@@ -47,6 +48,8 @@ class Scale:
         low, high = np.clip(np.quantile(self.rows, [0.005, 0.995]), *self.fences)
         room = margin * (high - low)
         low, high = np.clip([low - room, high + room], *self.support)
+        if self.counts:
+            return np.unique(np.linspace(max(low, 0), high, count).round())
         if count > FEW:
             return np.linspace(low, high, count)
         ticks = np.asarray(MaxNLocator(count, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high))

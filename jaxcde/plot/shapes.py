@@ -123,7 +123,7 @@ def regions(
 
 
 def _unit(scale: Scale) -> str:
-    return "probability" if scale.column.levels else "density"
+    return "probability" if scale.column.levels or scale.counts else "density"
 
 
 def _descending(levels: Any) -> np.ndarray:
@@ -135,7 +135,11 @@ def _shade(
 ) -> Axes:
     """Draw (x, levels, count, 2) intervals, with the rows if no other covariate is held."""
     places, apart = section.places, bool(section.scale.column.levels) or len(section.places) < 2
-    intervals = intervals + np.array([-0.5, 0.5]) * bool(scale.column.levels)
+    intervals = intervals + np.array([-0.5, 0.5]) * bool(scale.column.levels or scale.counts)
+    # What lies beyond a follow-up is drawn to its end.
+    intervals = np.nan_to_num(
+        intervals, nan=np.nan, posinf=scale.rows.max(), neginf=scale.rows.min()
+    )
     widths = np.full(len(places), 0.6) if apart else np.gradient(places)
     colours = colormaps["Blues"](np.linspace(0.2, 0.5, len(levels)))
     for colour, ends in zip(colours, intervals.transpose(1, 0, 2, 3)):

@@ -56,7 +56,7 @@ class LocalKriging(Learned):
     fitted: tuple[Additive, Arranged] | None = dataclasses.field(default=None, kw_only=True)
     crossed: bool = static(default=False, kw_only=True)  # Whether it is a search's surrogate.
 
-    incomplete = takes_spans = True
+    incomplete = takes_spans = solves = True
     folds = FOLDS
 
     @classmethod
