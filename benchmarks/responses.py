@@ -198,7 +198,7 @@ def cost():
         times = {}
         for case, (y, censored) in cases.items():
             fit = functools.partial(cde.fit, x, y, ESTIMATORS[name], censored=censored)
-            (first,), (warm,) = race(fit, rounds=3)
+            (first,), (warm,) = race(fit, rounds=2)
             ask = functools.partial(cde.quantile, model := fit(), x[:500], [0.1, 0.5, 0.9])
             _, queries = race(ask, functools.partial(cde.log_pdf, model, x[:500], y[:500]))
             times[case] = np.array([warm, *queries, first])

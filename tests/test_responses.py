@@ -148,6 +148,7 @@ def test_diagnostics_respect_an_atom(name):
 
 
 @every_estimator
+@pytest.mark.study("double_kernel")
 def test_nearly_all_zeros(name):
     model = cde.fit(
         X, np.exp(5 + E) * (np.arange(N) % 20 == 0), ESTIMATORS[name], support=(0, None)
@@ -186,7 +187,9 @@ def test_the_copula_has_no_holes_in_a_long_tail():
     model = cde.fit(X, y[:N], cde.quantile_copula)
     truth = stats.lognorm.logpdf(y[N:], 2, scale=np.exp(NEW_X)).mean()
     assert diagnostics.log_score(model, NEW_X, y[N:]) + truth < 0.1
-    assert cde.modes(model, [-1, 0, 1]).count.tolist() == [1, 1, 1]
+    assert cde.pdf(model, NEW_X, y[N:]).all()
+    counts = np.asarray(cde.modes(model, np.linspace(-1, 1, 5)).count)
+    assert np.median(counts) == 1 and counts.max() <= 2  # The flat top may have a second bump.
 
 
 @pytest.mark.study

@@ -27,6 +27,7 @@ from jaxcde.engine.devices import home
 from jaxcde.engine.pytree import Pytree, static
 from jaxcde.engine.shapes import Data
 
+BOTH, BELOW, ABOVE = 1, 2, 3
 COARSE = 0.01  # The largest rounding error that an answer may have, in standard deviations.
 FARTHEST = 1e9  # Standardised values stop here, so that their squares stay finite.
 REMOTE = 30.0  # Standard deviations of x beyond which a row has no neighbours.
@@ -63,7 +64,7 @@ class Block(Pytree):
     ties: statistics.Ties
     numbers: tuple[Any, ...]  # For each category of y, the values that its levels stand for.
     columns: tuple[Column, ...] = static()
-    bounded: tuple[bool, ...] = static()
+    bounded: tuple[int, ...] = static()  # 0, or which bounds a column may have.
     coarse: bool = static()  # Whether answers in the data's units would drown in rounding.
     absent: Any = None  # (n, d), if values may be missing. There, `values` holds the median.
     # Of one response, as it was recorded:
@@ -100,7 +101,8 @@ class Block(Pytree):
 
         if support is None:
             support = np.array([[-np.inf], [np.inf]]) * np.ones(len(columns))
-        bounded = free & (True if traced(support) else np.isfinite(support).any(0))
+        low, high = np.ones((2, 1), bool) if traced(support) else np.isfinite(support)
+        bounded = free * np.select([low & high, low, high], [BOTH, BELOW, ABOVE])
         smooth = np.array([not column.levels for column in columns], bool)
         if basis is None or "fences" not in basis:
             shift, scale, fences = _location_and_scale(centred, weights, free, fixed_scale)
@@ -242,7 +244,9 @@ class Block(Pytree):
 
     def outside(self, z: Float[Array, "*m d"]) -> Array:
         """Which standardised points lie beyond the support."""
-        return (((z < self.bounds[0]) | (z > self.bounds[1])) & np.array(self.bounded)).any(-1)
+        return (((z < self.bounds[0]) | (z > self.bounds[1])) & np.array(self.bounded, bool)).any(
+            -1
+        )
 
     def offsets(self, z: Array) -> Array:
         """In the data's units, less the centre. A level that is no number stays its position."""

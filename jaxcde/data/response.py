@@ -61,13 +61,14 @@ def wide_unit(y: np.ndarray) -> float | None:
     return max(middle, sizes.max() / HEADROOM) if high > WIDE_RATIO * low else None
 
 
-def best_warp(y: np.ndarray, x: np.ndarray, least_gain: float) -> tuple[float, ...]:
+def best_warp(
+    y: np.ndarray, x: np.ndarray, unit: float | None, least_gain: float
+) -> tuple[float, ...]:
     """The centre and the width at which asinh((y − centre)/width) has the likeliest normal noise.
 
-    There are none unless that gains so many nats a row. A wide y needs no gain, and has its centre
-    at 0. The noise is the step to the row nearest in `x`, or with no columns there to the mean.
+    There are none unless that gains so many nats a row. A y with a `wide_unit` needs no gain, and
+    has its centre at 0. The noise is the step to the row nearest in `x`, or with no x to the mean.
     """
-    unit = wide_unit(y)
     order, levels = (
         np.lexsort((x.sum(1), y)),
         np.linspace(TRIMMED, 1 - TRIMMED, min(JUDGED, len(y))),

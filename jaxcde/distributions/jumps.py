@@ -93,7 +93,9 @@ class Jumps(Density, Pytree):
         past = levels[:, None] > below + self.chances
         hits = (levels[:, None] > below) & ~past
         inner = (levels - (past * self.chances).sum(1)) / jnp.maximum(self.share, 1e-30)
-        found = self.rest.quantile(jnp.clip(inner, epsilon() / 4, 1 - epsilon()))
+        # A root far out in a tail would be slow to find, and then not used.
+        inner = jnp.where(hits.any(1), 0.5, jnp.clip(inner, epsilon() / 4, 1 - epsilon()))
+        found = self.rest.quantile(inner)
         return jnp.where(hits.any(1), self.places[hits.argmax(1)], found)
 
     def expect(self, psi: Callable[[Response], Array], polynomial: bool = False) -> Array:

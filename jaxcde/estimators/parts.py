@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcde.data.block import FARTHEST, Block
+from jaxcde.data.block import BELOW, FARTHEST, Block
 from jaxcde.data.columns import as_numbers
 from jaxcde.data.intake import Side, require, with_response
 from jaxcde.data.reading import as_array
@@ -76,7 +76,7 @@ def _is_top_code(sample: Sample) -> bool:
 def _as_censored(sample: Sample) -> Sample:
     y, support = sample.y, np.stack([sample.y.support[0], [np.inf]])
     censored = y.at_atoms(y.values)[:, 0].astype("int8")
-    y = y.replace(atoms=None, support=support, bounded=(bool(np.isfinite(support).any()),))
+    y = y.replace(atoms=None, support=support, bounded=(BELOW * bool(np.isfinite(support).any()),))
     return sample.replace(y=y, censored=censored, sides=(1,))
 
 
@@ -112,11 +112,13 @@ def _read_warp(kind: Any, sample: Sample, options: Any, given: Any, checks: list
         others = _others(sample)
         rows = sample.live & (True if others is None else others)
         y = _values(block)[rows]
+        # About any other centre, a zero would come back as a tiny number.
+        unit = None if block.basis["centre"].any() else wide_unit(y)
         if block.counts:
-            warp = COUNT_WARP if wide_unit(y) or not kind.takes_spans else ()
+            warp = COUNT_WARP if unit or not kind.takes_spans else ()
         else:
             warp = best_warp(
-                y, sample.x.values[rows, : 0 if kind.warps_margin else None], kind.warp_gain
+                y, sample.x.values[rows, : 0 if kind.warps_margin else None], unit, kind.warp_gain
             )
     if warp is None or not np.size(warp):
         return None

@@ -14,7 +14,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxcde.data import statistics
-from jaxcde.data.block import FARTHEST, Block
+from jaxcde.data.block import BELOW, BOTH, FARTHEST, Block
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.answers import log_likelihood
 from jaxcde.distributions.censoring import Followed
@@ -260,7 +260,7 @@ def _as_points(sample: Sample) -> Sample:
     values = y.values[:, 0] + (2 * sample.strata() - 1) * half
     edge = xp.min(y.values[:, 0] - half, where=live, initial=np.inf)
     low, high = y.bounds[:, 0]
-    low, bounded = xp.where(half.max() > 0, edge, low), y.bounded[0] or not sample.sides
+    low, bounded = xp.where(half.max() > 0, edge, low), y.bounded[0] or BELOW
     # With narrower kernels, a count that was not seen would have no chance.
     ties = y.ties._replace(gap=xp.maximum(y.ties.gap, statistics.median(half, live)))
     if sample.sides:
@@ -269,6 +269,7 @@ def _as_points(sample: Sample) -> Sample:
         own = statistics.map_columns(statistics.ties, values[:, None], live)
         resolution = xp.where(heaped, HEAP_WIDTH, own.resolution)
         ties, high = own._replace(gap=ties.gap, resolution=resolution), FARTHEST
+        bounded = BELOW if y.bounded[0] in (BOTH, BELOW) else 0
     bounds = xp.stack([xp.asarray(low), xp.asarray(high)])[:, None]
     y = y.replace(values=values[:, None], bounds=bounds, bounded=(bounded,), ties=ties)
     return sample.replace(y=y, censored=None, sides=(), spans=None)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcde.data.block import TURN, Block
+from jaxcde.data.block import ABOVE, BELOW, BOTH, TURN, Block
 from jaxcde.engine.arrays import namespace, to_device, to_host
 from jaxcde.engine.devices import home
 from jaxcde.engine.dispatch import exact_rows
@@ -23,6 +23,7 @@ from jaxcde.kernels.categories import Ordered, Unordered
 from jaxcde.kernels.product import ProductKernel, by_column
 from jaxcde.model import Model, SearchSpace, brief
 
+IMAGES = {BOTH: (0, 1, 2), BELOW: (0, 1), ABOVE: (0, 2)}  # A kernel, and its mirror images.
 SHAPE_LIMIT = 8.0
 FINE_PENALTY = 10  # Nats, for a squared log of the factor by which a kernel is too narrow.
 NARROWER = {"x": 8}  # A restart divides the bandwidths by this, or else by 3.
@@ -92,8 +93,11 @@ def column_kernels(block: Block, base: Any) -> list[ColumnKernel]:
         elif isinstance(base, Beta):
             low, high = block.bounds[:, k]
             kernels.append(Beta(low, high, 1 / (high - low)))
+        elif block.bounded[k]:
+            kernels.append(reflected := Reflected(base, *block.bounds[:, k]))
+            reflected.images = IMAGES[block.bounded[k]]
         else:
-            kernels.append(Reflected(base, *block.bounds[:, k]) if block.bounded[k] else base)
+            kernels.append(base)
     return kernels
 
 

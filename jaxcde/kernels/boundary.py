@@ -63,11 +63,13 @@ class Truncated(ColumnKernel):
 class Reflected(Truncated):
     """What would fall beyond a bound is mirrored back."""
 
+    images: tuple[int, ...] = (0, 1, 2)  # Those of `row` that can matter.
+
     def row(self, datum: Array) -> Any:
         return datum, 2 * self.low - datum, 2 * self.high - datum
 
     def pair(self, query: Any, row: Any) -> Term:
-        return _sum_images(*(self.base.pair(query, image) for image in row))
+        return _sum_images(*(self.base.pair(query, row[k]) for k in self.images))
 
     def fold(self, cumulative: Any, point: Any) -> Array:
         point = self.inside(point)
