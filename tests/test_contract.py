@@ -71,7 +71,7 @@ def mass_below(running, points):
 
 
 @pytest.mark.parametrize("name", MAIN | VARIANTS)
-@pytest.mark.study("default, bounded", "ensemble, bounded")
+@pytest.mark.study("default, bounded", "ensemble, bounded", "local_parametric")
 def test_the_density_is_proper_and_the_quantile_inverts_its_integral(name):
     model, density, running = tabulated(name)
     assert density.min() >= 0

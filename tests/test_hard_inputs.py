@@ -138,6 +138,7 @@ def test_integers_lists_and_read_only_arrays():
 
 @every_estimator
 @pytest.mark.optimised("default", "ensemble")
+@pytest.mark.study("default")
 def test_degenerate_covariates(name):
     noise = RNG().normal(size=2200)
     for extra, test_extra in [(0 * X, 0 * TEST_X), (noise[:200], noise[200:]), (2 * X, 2 * TEST_X)]:
@@ -153,6 +154,7 @@ def test_y_equal_to_x_stays_finite(name):
 
 @pytest.mark.parametrize(("n", "d"), [(2, 1), (5, 30)])
 @pytest.mark.parametrize("name", ["double_kernel", "ensemble", "default"])
+@pytest.mark.study("default")
 def test_tiny_samples_give_proper_distributions(name, n, d):
     x, y = ref.data(n, d)
     grid = np.linspace(-60, 60, 12001)
@@ -231,6 +233,7 @@ def test_a_discrete_copula_tunes():
 
 @pytest.mark.parametrize("name", ["double_kernel", "ensemble", "default"])
 @pytest.mark.optimised("default", "ensemble")
+@pytest.mark.study("default")
 def test_fit_finds_the_better_of_two_minima(name):
     x = RNG().uniform(-1, 1, 2200)
     y = np.sin(40 * x) + 0.2 * (np.r_[Y - X, TEST_Y - TEST_X])

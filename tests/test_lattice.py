@@ -136,6 +136,7 @@ def test_queries(name):
 
 
 @pytest.mark.optimised
+@pytest.mark.study
 def test_tables_of_a_large_sample_are_binned(monkeypatch, recompile):
     def ask(y):
         model = cde.local_polynomial(np.tile(X, 33), np.tile(y, 33), bandwidths={"y": 0.3})

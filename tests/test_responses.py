@@ -26,7 +26,7 @@ ESTIMATORS |= {
 
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
 pytestmark = [
-    pytest.mark.study("quantile_copula", "local_polynomial", "ensemble"),
+    pytest.mark.study("default", "quantile_copula", "local_polynomial", "ensemble"),
     pytest.mark.optimised("default", "ensemble"),
 ]
 
@@ -136,7 +136,6 @@ def test_zeros_keep_their_chance_and_their_place(name):
 
 
 @every_estimator
-@pytest.mark.study("default")
 def test_diagnostics_respect_an_atom(name):
     model, new = claims(name), (NEW_X, CLAIMS[N:])
     assert stats.kstest(diagnostics.pit(model, *new, key=KEY), "uniform").statistic < 0.07
@@ -168,7 +167,6 @@ def test_counts_are_near_the_truth(name, rate):
 
 @every_estimator
 @pytest.mark.parametrize(("slope", "sd"), [(1, 1), (1, 3), (4.6, 1), (1, 8)])
-@pytest.mark.study("default")
 def test_many_orders_of_magnitude(name, slope, sd):
     y = np.exp(slope * ALL_X + sd * ALL_E)
     model, given = cde.fit(X, y[:N], ESTIMATORS[name]), NEW_X[:100]
@@ -235,7 +233,7 @@ def test_a_file_holds_the_response_as_it_was_recorded(name, kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.study("counts", "wide")
+@pytest.mark.study("counts", "wide", "censored")
 def test_a_traced_model_and_a_draw_match_plain_ones(kind):
     (y, options), weights = KINDS[kind], np.random.default_rng(0).exponential(size=N)
     model = cde.double_kernel(X, y, **options)
