@@ -149,15 +149,17 @@ def excess(law, estimator, seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=4400)
     y = law(x).rvs(random_state=rng)
-    logs = cde.log_pdf(cde.fit(x[:400], y[:400], estimator), x[400:], y[400:])
-    return score(logs - law(x).logpdf(y)[400:])
+    model, (x, y) = cde.fit(x[:400], y[:400], estimator), (x[400:], y[400:])
+    beyond = law(x[:100]).sf(cde.quantile(model, x[:100], 0.999)).mean()
+    return score(cde.log_pdf(model, x, y) - law(x).logpdf(y)), beyond
 
 
 def tails():
-    header("Nats behind the truth: mean (worst) of 10 samples", *ESTIMATORS)
+    header("Nats behind the truth (worst of 10), and mass over the 99.9% point", *ESTIMATORS)
     for name, law in LAWS.items():
         found = [[excess(law, each, seed) for seed in range(10)] for each in ESTIMATORS.values()]
-        row(name, *(f"{np.mean(each):.3f} ({max(each):.3f})" for each in found))
+        cells = np.transpose(found, (0, 2, 1))
+        row(name, *(f"{a.mean():.3f} ({a.max():.3f}), {b.mean():.2%}" for a, b in cells))
 
 
 def returns():
@@ -183,8 +185,8 @@ def returns():
 
 
 def cost():
-    header("Estimator", "Rows", "Response", "fit, s", "Ratio", "quantile", "log_pdf", "First fit")
-    for name, n in [(name, n) for n in (500, 20_000) for name in ESTIMATORS]:
+    header("Estimator", "Rows", "Response", "fit, s", "Ratio", "quantile", "log_pdf")
+    for name, n in [(name, n) for name in ESTIMATORS for n in (500, 5000)]:
         rng = np.random.default_rng(0)
         x, limit = rng.normal(size=(n, 2)), rng.normal(1.5, 1, n)
         y = x[:, 0] + rng.normal(size=n)
@@ -198,10 +200,10 @@ def cost():
         times = {}
         for case, (y, censored) in cases.items():
             fit = functools.partial(cde.fit, x, y, ESTIMATORS[name], censored=censored)
-            (first,), (warm,) = race(fit, rounds=2)
+            _, (warm,) = race(fit, rounds=2)
             ask = functools.partial(cde.quantile, model := fit(), x[:500], [0.1, 0.5, 0.9])
             _, queries = race(ask, functools.partial(cde.log_pdf, model, x[:500], y[:500]))
-            times[case] = np.array([warm, *queries, first])
+            times[case] = np.array([warm, *queries])
             row(name, n, case, warm, *(f"{r:.1f}" for r in times[case] / times["plain"]))
 
 

@@ -27,7 +27,7 @@ from jaxcde.engine.devices import home
 from jaxcde.engine.pytree import Pytree, static
 from jaxcde.engine.shapes import Data
 
-BOTH, BELOW, ABOVE = 1, 2, 3
+BOTH, BELOW, ABOVE = 1, 2, 3  # The sides on which a column is bounded.
 COARSE = 0.01  # The largest rounding error that an answer may have, in standard deviations.
 FARTHEST = 1e9  # Standardised values stop here, so that their squares stay finite.
 REMOTE = 30.0  # Standard deviations of x beyond which a row has no neighbours.
@@ -64,7 +64,7 @@ class Block(Pytree):
     ties: statistics.Ties
     numbers: tuple[Any, ...]  # For each category of y, the values that its levels stand for.
     columns: tuple[Column, ...] = static()
-    bounded: tuple[int, ...] = static()  # 0, or which bounds a column may have.
+    bounded: tuple[int, ...] = static()  # For each column, 0 or the sides.
     coarse: bool = static()  # Whether answers in the data's units would drown in rounding.
     absent: Any = None  # (n, d), if values may be missing. There, `values` holds the median.
     # Of one response, as it was recorded:
@@ -244,9 +244,8 @@ class Block(Pytree):
 
     def outside(self, z: Float[Array, "*m d"]) -> Array:
         """Which standardised points lie beyond the support."""
-        return (((z < self.bounds[0]) | (z > self.bounds[1])) & np.array(self.bounded, bool)).any(
-            -1
-        )
+        beyond = (z < self.bounds[0]) | (z > self.bounds[1])
+        return (beyond & np.array(self.bounded, bool)).any(-1)
 
     def offsets(self, z: Array) -> Array:
         """In the data's units, less the centre. A level that is no number stays its position."""

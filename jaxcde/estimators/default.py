@@ -18,6 +18,8 @@ def default(x: Data, y: Data = None, **options: Any) -> DensityModel:
             return LocalKriging.recorded(sample, options)
         return ensemble(x, y, **options)
     given = options.get("bandwidths")
-    if any(name in options for name in OF_PLAIN_KERNELS) or (given and "shape" not in given):
+    if any(options.get(name) is not None for name in OF_PLAIN_KERNELS) or (
+        given and "shape" not in given
+    ):
         return kernel_density(x, **options)
     return kernel_density(x, widths="neighbours", **options)

@@ -70,7 +70,7 @@ def _is_top_code(sample: Sample) -> bool:
     if y.atoms is None or y.atoms.shape[1] > 1 or sample.sides or traced(sample):
         return False
     share = y.at_atoms(y.values)[sample.live].mean()
-    return bool(y.atoms[1, 0] == y.bounds[1, 0].astype(y.atoms.dtype) and share <= TOP_CODED)
+    return bool(y.atoms[0, 0] == y.support[1, 0].astype(y.atoms.dtype) and share <= TOP_CODED)
 
 
 def _as_censored(sample: Sample) -> Sample:
@@ -99,7 +99,7 @@ def _values(block: Block) -> Any:
 
 def _others(sample: Sample) -> Any:
     """The rows that lie at no atom."""
-    return ~sample.y.at_atoms(sample.y.values).any(1) if sample.y.atoms is not None else None
+    return ~sample.y.at_atoms(sample.y.values).any(1)
 
 
 def _read_warp(kind: Any, sample: Sample, options: Any, given: Any, checks: list[Any]) -> Any:
@@ -109,8 +109,7 @@ def _read_warp(kind: Any, sample: Sample, options: Any, given: Any, checks: list
     free = not {"y", "margin", kind.response_key} & set(given) and "shape" not in given
     free &= bool(options.get("infer")) and options.get("form", "proper") == "proper"
     if warp is None and free and block.scalar and not traced(sample):
-        others = _others(sample)
-        rows = sample.live & (True if others is None else others)
+        rows = sample.live & _others(sample)
         y = _values(block)[rows]
         # About any other centre, a zero would come back as a tiny number.
         unit = None if block.basis["centre"].any() else wide_unit(y)
@@ -135,7 +134,7 @@ def _latent(sample: Sample, warp: Any, takes_spans: bool, basis: Any, checks: li
     """The smooth y behind what was recorded, in the rows that lie at no atom."""
     block, xp, censored = sample.y, namespace(sample, warp), sample.censored
     y, others = _values(block), _others(sample)
-    live = sample.live & (True if others is None else others)
+    live = sample.live & others
     least, most = xp.min(y, where=live, initial=np.inf), xp.max(y, where=live, initial=-np.inf)
     message = "Apart from its atoms, y has fewer than 2 values. Pass y_kind='ordered' for it."
     require(~(least < most), message, checks)
@@ -156,7 +155,7 @@ def _latent(sample: Sample, warp: Any, takes_spans: bool, basis: Any, checks: li
         support=warped(support) if bounded else None,
         basis=basis and basis["y"],
     )
-    latent = with_response(sample, side, others)
+    latent = with_response(sample, side, None if block.atoms is None else others)
     if warp is not None:
         middle = (latent.y.origin + latent.y.shift)[0]
         latent = latent.replace(curvature=latent.y.scale[0] * xp.tanh(middle))

@@ -34,7 +34,7 @@ from jaxcde.sums.binned import NodeWeights
 from jaxcde.sums.exact import LeftOut
 from jaxcde.sums.ratios import Factor, RatioSums
 
-TRACE = 1e-9
+TRACE = 1e-9  # Of each row's weight, which it keeps however far it is from x.
 LATTICE_SPAN = 7  # Standard deviations, at the narrowest kernels from which a search starts.
 
 

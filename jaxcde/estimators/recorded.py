@@ -13,9 +13,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jaxcde.data import statistics
-from jaxcde.data.block import BELOW, BOTH, FARTHEST, Block
-from jaxcde.data.sample import Sample
+from jaxcde.data.block import FARTHEST, Block
 from jaxcde.distributions.answers import log_likelihood
 from jaxcde.distributions.censoring import Followed
 from jaxcde.distributions.counts import Rounded
@@ -26,6 +24,7 @@ from jaxcde.engine.arrays import namespace, to_device, to_host
 from jaxcde.engine.devices import home
 from jaxcde.engine.shapes import Covariates, Responses, Row, Rows, Scalar
 from jaxcde.engine.term import Term
+from jaxcde.estimators.stand_in import as_points
 from jaxcde.model import (
     Densities,
     DensityModel,
@@ -37,7 +36,6 @@ from jaxcde.model import (
 )
 
 REST = 1  # Its code. The first atom is 0 and the others follow, so a floor and a cap are in order.
-APART, HEAP_WIDTH = 10.0, 2.0  # Of the heap of censored rows in a stand-in, standardised.
 
 
 def atom_codes(count: int) -> np.ndarray:
@@ -239,40 +237,13 @@ class Recorded(DensityModel):
         return {
             name: part
             if part.sample.spans is None or part.takes_spans
-            else part.replace(sample=to_device(_as_points(to_host(part.sample)), home(self)))
+            else part.replace(sample=to_device(as_points(to_host(part.sample)), home(self)))
             for name, part in self.parts.items()
         }
 
 
 def bare(parts: dict[str, Any]) -> dict[str, Any]:
     return {name: part.replace(sample=None, params=None) for name, part in parts.items()}
-
-
-def _as_points(sample: Sample) -> Sample:
-    """Rows whose plain likelihood suits the same bandwidths, and takes one pass.
-
-    Counts are spread over their cells. Censored rows become one heap, far away and scored coarsely.
-    So the likelihood is that of the chance to be censored, and of the seen y.
-    """
-    xp, y, live = namespace(sample), sample.y, sample.live
-    half = abs(sample.spans - y.values).min(1)
-    half = xp.where(half < FARTHEST / 2, half, 0)
-    values = y.values[:, 0] + (2 * sample.strata() - 1) * half
-    edge = xp.min(y.values[:, 0] - half, where=live, initial=np.inf)
-    low, high = y.bounds[:, 0]
-    low, bounded = xp.where(half.max() > 0, edge, low), y.bounded[0] or BELOW
-    # With narrower kernels, a count that was not seen would have no chance.
-    ties = y.ties._replace(gap=xp.maximum(y.ties.gap, statistics.median(half, live)))
-    if sample.sides:
-        top, heaped = xp.max(values, where=live, initial=-np.inf), sample.censored[:, None] != 0
-        values = xp.where(heaped[:, 0], top + APART * (sample.censored % 3), values)
-        own = statistics.map_columns(statistics.ties, values[:, None], live)
-        resolution = xp.where(heaped, HEAP_WIDTH, own.resolution)
-        ties, high = own._replace(gap=ties.gap, resolution=resolution), FARTHEST
-        bounded = BELOW if y.bounded[0] in (BOTH, BELOW) else 0
-    bounds = xp.stack([xp.asarray(low), xp.asarray(high)])[:, None]
-    y = y.replace(values=values[:, None], bounds=bounds, bounded=(bounded,), ties=ties)
-    return sample.replace(y=y, censored=None, sides=(), spans=None)
 
 
 class PartLattices(NamedTuple):

@@ -18,7 +18,7 @@ ANCHORS = 1024  # Rows that stand for all, where a wide kernel is wanted.
 BLOCK, BLOCKS_FROM = 32, 8192  # Among so many rows, the nearest blocks are found first.
 ROUNDING = 1e-5  # Of a distance from x, added to that between two rows: it covers the rounding.
 LEAST_NUGGET = 3e-5
-OUTLYING = 4.0  # Standard deviations, from which a neighbour's residual counts by its logarithm.
+OUTLYING = 4.0  # Standard deviations, from which a neighbour's residual counts for less.
 FAR = 1e30
 
 

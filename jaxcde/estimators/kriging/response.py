@@ -18,7 +18,7 @@ from jaxcde.estimators.kriging.spans import Pilot, fit_pilot
 from jaxcde.estimators.kriging.terms import Terms
 
 SIDES = (-1, -1, 0, 1, 1)  # Of the rows, on which each bend lies.
-INNER = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
+INNER = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)  # Quantiles of the seen rows. All but the ends get a bend.
 UNLIKELY = 0.01  # Beside the likeliest candidate.
 PARTS = 6  # A candidate shares so many among a line and the bends.
 LINE_BONUS, LINE_PRIOR = 6.0, 3.0  # In nats: for a pure line, and for its share in any.

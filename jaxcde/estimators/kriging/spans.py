@@ -19,7 +19,8 @@ from jaxcde.engine.shapes import PerRow, Scalar
 NARROW = 0.03  # In standard deviations. A shorter span counts as a point.
 TAIL = 5.0  # Beyond so many, a span is scored as if it began there, less a normal's fall.
 LEAST_INFORMATION = 0.02
-STEPS, RATE, RELAXATION = 80, 0.25, 1.6
+STEPS, RATE = 80, 0.25
+RELAXATION = 1.6  # A step of expectation maximisation falls short, and is safe up to twice itself.
 LINE_PRIOR, PULL = 3.0, 0.05  # In nats: for the line's share, and for each log share's square.
 
 
