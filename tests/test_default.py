@@ -222,6 +222,7 @@ def test_no_answer_jumps_as_the_neighbours_change():
     assert abs(np.diff(means)).max() < 2e-3
 
 
+@pytest.mark.study
 def test_it_runs_under_vmap_and_bootstrap_and_stacks():
     xs, ys = np.stack([ref.data(40, seed=seed) for seed in range(2)], 1)
 

@@ -104,6 +104,7 @@ def test_auto_takes_mosaic_on_hopper_only_for_cuda(monkeypatch):
 
 @needs_mosaic
 @pytest.mark.parametrize("name", ["gaussian", "beta", "mixed"])
+@pytest.mark.study("beta")
 def test_mosaic_matches_xla(name, monkeypatch, recompile):
     if not dispatch.on_hopper():
         from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams

@@ -108,6 +108,7 @@ def test_an_answer_that_float32_cannot_hold_names_x64():
 
 
 @every_estimator
+@pytest.mark.study("default")
 def test_zero_weights_delete_rows_and_scale_means_nothing(name):
     weights = np.r_[RNG().uniform(0.5, 2, 150), np.zeros(50)]
     x, y = np.r_[X[:150], np.full(50, np.nan)], np.r_[Y[:150], np.full(25, np.inf), Y[:25]]
@@ -170,6 +171,7 @@ def test_two_thousand_columns(name):
 
 
 @every_estimator
+@pytest.mark.study("default", "quantile_copula")
 def test_no_mass_outside_the_support_and_no_sag_at_it(name):
     y = np.r_[0.1, 1.1, 0.1 + RNG().random(198)]
     model = fit(name, X, y, support=(0.1, 1.1))

@@ -163,6 +163,7 @@ def test_derivatives_in_the_data_and_the_queries():
 
 
 @pytest.mark.optimised
+@pytest.mark.study
 def test_auto_takes_it_for_a_large_fit_and_is_right():
     x, y = ref.data(150_000)
     model = cde.fit(x, y, cde.double_kernel)

@@ -28,6 +28,7 @@ def test_notebook(path):
 
 
 @pytest.mark.optimised
+@pytest.mark.study
 def test_demo(tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
     monkeypatch.setattr(sys, "argv", ["demo.py", str(tmp_path / "demo.png")])
@@ -39,6 +40,7 @@ def test_demo(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
 @pytest.mark.optimised("README")
+@pytest.mark.study("default")
 def test_the_examples_in_the_docs(path, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)

@@ -180,6 +180,7 @@ def test_many_orders_of_magnitude(name, slope, sd):
         assert diagnostics.log_score(model, NEW_X, y[N:]) + truth < (0.1 if slope == 1 else 0.2)
 
 
+@pytest.mark.study
 def test_the_copula_has_no_holes_in_a_long_tail():
     y = np.exp(ALL_X + 2 * ALL_E)
     model = cde.fit(X, y[:N], cde.quantile_copula)

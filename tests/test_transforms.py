@@ -96,6 +96,7 @@ def test_mixed_second_derivative_in_reverse(x64):
 
 
 @pytest.mark.parametrize(("name", "rtol"), [("double_kernel", 1e-5), ("quantile_copula", 1e-4)])
+@pytest.mark.study("quantile_copula")
 def test_query_gradients(name, rtol, x64):
     def answers(params, x, at, level):
         model = ESTIMATORS[name](x, Y).replace(params=params)
