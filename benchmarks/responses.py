@@ -141,7 +141,7 @@ LAWS = {
     "exp(4.6x + e)": lambda x: stats.lognorm(1, scale=np.exp(4.6 * x)),
     "Pareto 1.2": lambda x: stats.pareto(1.2 + 0 * x),
     "Pareto 1.2 from 0, times exp(x/2)": lambda x: stats.lomax(1.2, scale=np.exp(x / 2)),
-    "Pareto 1.2, times exp(x/2)": lambda x: stats.pareto(1.2, scale=np.exp(x / 2)),
+    "Pareto 1.2 from 1, times exp(x/2)": lambda x: stats.pareto(1.2, scale=np.exp(x / 2)),
 }
 
 
