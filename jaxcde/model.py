@@ -14,7 +14,6 @@ from jaxcde.data.sample import Sample
 from jaxcde.distributions.density import Density
 from jaxcde.engine.arrays import to_device, to_host, traced
 from jaxcde.engine.devices import sharded_map
-from jaxcde.engine.linear import after
 from jaxcde.engine.pytree import Pytree
 from jaxcde.engine.shapes import Covariates, Params, Responses, Row, Rows, Scalar
 from jaxcde.engine.term import Term
@@ -35,6 +34,7 @@ class SearchSpace(NamedTuple):
     surrogate: "Model"  # The model, or one with its parameters whose loss is smooth.
     batch_surrogate: "Model"  # The same, with the gradient that mini-batches should follow.
     batched: bool  # Whether mini-batches tune it best, for its many parameters or its many rows.
+    steps: Any = None  # That a cross-fitted search takes.
 
 
 class Model(Pytree):
@@ -48,7 +48,6 @@ class Model(Pytree):
     params: Params
 
     learned = False  # Whether it has many parameters besides its bandwidths.
-    solves = False  # Whether each x solves a linear system.
     folds = 0  # If it is cross-fitted, its sets of parameters. Its `batch_surrogate` has `blind`.
 
     @property
@@ -183,30 +182,6 @@ def each_row(model: Any, make: Callable[[Any], Callable[[Row], Any]], rows: Rows
         return map_items(make(model), rows, model.cost, model.sample.count if everyone else None)
 
     return sharded_map(part, model, jnp.arange(len(model.sample)) if everyone else rows)
-
-
-def densities_in_turn(models: Sequence[Any], robust: bool) -> Callable[..., list[Density]]:
-    """From an x to each model's density. One that `solves` is done before the next begins."""
-    makers = [model.densities(robust) for model in models]
-
-    def at(x: Covariates, row: Row | None = None, tied: bool = False) -> list[Density]:
-        found = []
-        for model, make in zip(models, makers):
-            found.append(make(x, row, tied))
-            x = after(found[-1].log_density(jnp.zeros(1)), x) if model.solves else x
-        return found
-
-    return at
-
-
-def scores_in_turn(models: Sequence[Any], rows: Rows | None, robust: bool) -> list[Array]:
-    """Likewise for their `left_out`."""
-    found: list[Array] = []
-    for model in models:
-        if model.solves and found:
-            model = model.replace(params=after(jnp.stack(found), model.params))
-        found.append(model.left_out(rows, robust))
-    return found
 
 
 def check_model(model: Any) -> Model:

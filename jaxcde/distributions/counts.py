@@ -13,6 +13,7 @@ from jaxcde.distributions.knots import Domain
 from jaxcde.distributions.table import Steps, Table, area, least_density
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
 from jaxcde.engine.term import safe_log
+from jaxcde.engine.tiles import batch_max
 
 # A difference of the cdf drowns in rounding below the first. Below the second, Simpson's rule is
 # better if the density changes by less than the third, in nats.
@@ -44,10 +45,15 @@ class Rounded(Density):
         around = counts + np.array([[-0.5], [0], [0.5]])
         edges = _edges(around[::2], self.first, self.last)
         low, high = self.latent.cdf(edges.ravel()).reshape(2, -1)
-        logs = jnp.maximum(self.latent.log_pdf(around.reshape(-1, 1)).reshape(3, -1), -1e30)
-        simpson = jax.nn.logsumexp(logs + np.log([[1 / 6], [4 / 6], [1 / 6]]), 0)
-        even = (jnp.ptp(logs, 0) < EVEN) & (edges == around[::2]).all(0)
-        found = jnp.where(high - low < jnp.where(even, SMALL, NOISE), simpson, safe_log(high - low))
+
+        def carefully() -> Values:
+            logs = jnp.maximum(self.latent.log_pdf(around.reshape(-1, 1)).reshape(3, -1), -1e30)
+            simpson = jax.nn.logsumexp(logs + np.log([[1 / 6], [4 / 6], [1 / 6]]), 0)
+            even = (jnp.ptp(logs, 0) < EVEN) & (edges == around[::2]).all(0)
+            return jnp.where(mass < jnp.where(even, SMALL, NOISE), simpson, safe_log(mass))
+
+        mass = high - low
+        found = lax.cond(batch_max((mass < SMALL).any()), carefully, lambda: safe_log(mass))
         held = (counts == points[:, 0]) & (counts >= self.first) & (counts <= self.last)
         return jnp.where(held, found, -jnp.inf)
 

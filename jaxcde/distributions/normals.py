@@ -54,9 +54,9 @@ class Normals(Density):
     def __init__(self, components: Components, warp: Warp, bounds: Reflected | None) -> None:
         self.components, self.warp, self.bounds = components, warp, bounds
         self.parts = *components[:2], lax.rsqrt(2 * components.variances)
-        self.mass = (
-            1.0 if bounds is None else bounds.fold(self._below, jnp.atleast_1d(bounds.high))[0]
-        )
+        self.mass: Any = 1.0
+        if bounds is not None and bounds.leaks:
+            self.mass = bounds.fold(self._below, jnp.atleast_1d(bounds.high))[0]
 
     def _sum(self, term: Callable[..., Array], *points: Values) -> Values:
         """Σ term(*points, weight, mean, rate). A CPU is quickest with long vectors of points."""
@@ -78,11 +78,10 @@ class Normals(Density):
         return self._sum(_tail, self._warped(points), jnp.ones(len(points)))
 
     def _images(self, points: Values) -> Array:
-        return (
-            points[None]
-            if self.bounds is None
-            else jnp.stack(self.bounds.row(self.bounds.inside(points)))
-        )
+        if self.bounds is None:
+            return points[None]
+        images = self.bounds.row(self.bounds.inside(points))
+        return jnp.stack([images[k] for k in self.bounds.images])
 
     def log_density(self, point: Response) -> Scalar:
         return self.log_pdf(point[None])[0]

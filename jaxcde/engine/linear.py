@@ -1,11 +1,9 @@
 """Exact products, and inverses of small symmetric matrices."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
 
 from jaxcde.engine.arrays import epsilon
@@ -40,45 +38,54 @@ def inverse(matrix: Float[Array, "*batch p p"]) -> Float[Array, "*batch p p"]:
     return -matrix
 
 
-def after(earlier: Array, tree: Any) -> Any:
-    """The `tree`, once `earlier` is known, which must not be +inf.
+def _eliminated(matrix: Float[Array, "p p"], right: Float[Array, "p k"]) -> list[Array]:
+    """Lᵀ and L⁻¹ `right`, where L is the Cholesky factor.
 
-    On a CPU, a batch of solves holds one thread while it waits for the others. As many batches at
-    once as there are cores would wait forever.
+    LAPACK's threads spin on a busy machine, and two of its batches in one program can deadlock.
     """
-    never = jnp.isposinf(lax.stop_gradient(earlier)).any()
-    return jax.tree.map(lambda leaf: jnp.where(never, 0, leaf), tree)
+    both = jnp.hstack([matrix, right])
+
+    def step(k: Array, done: Array) -> Array:
+        row = both[k] - dot(done[:, k], done)
+        return done.at[k].set(row * lax.rsqrt(row[k]))
+
+    return jnp.hsplit(
+        lax.fori_loop(0, len(both), step, jnp.zeros_like(both)), np.array([len(both)])
+    )
 
 
-def _solved(matrix: Array, vectors: Array) -> Array:
-    return cho_solve((jnp.linalg.cholesky(matrix, symmetrize_input=False), True), vectors)
+def _substituted(upper: Float[Array, "p p"], right: Float[Array, "p k"]) -> Array:
+    def step(j: Array, done: Array) -> Array:
+        k = len(upper) - 1 - j
+        return done.at[k].set((right[k] - dot(upper[k], done)) / upper[k, k])
+
+    return lax.fori_loop(0, len(upper), step, jnp.zeros_like(right))
 
 
 @jax.custom_jvp
 def inverse_forms(matrix: Float[Array, "p p"], vectors: Float[Array, "p k"]) -> Array:
-    """Vᵀ M⁻¹ V for a small positive definite M. Its derivative takes no further solve."""
-    return dot(vectors.T, _solved(matrix, vectors))
+    """Vᵀ M⁻¹ V for a small positive definite M. Its derivative takes no further factor."""
+    _, reduced = _eliminated(matrix, vectors)
+    return dot(reduced.T, reduced)
 
 
 @inverse_forms.defjvp
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    solved = _solved(*primals)
+    upper, reduced = _eliminated(*primals)
+    solved = _substituted(upper, reduced)
     half = dot(solved.T, tangents[1] - dot(tangents[0], solved) / 2)
-    return dot(primals[1].T, solved), half + half.T
+    return dot(reduced.T, reduced), half + half.T
 
 
 @jax.custom_jvp
 def inverse_root(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
-    """The inverse of the Cholesky factor, by Gaussian elimination. `PANEL` must divide p.
-
-    LAPACK's threads spin while they wait for each other, which costs a busy machine tenfold.
-    """
+    """The inverse of the Cholesky factor, by Gaussian elimination. `PANEL` must divide p."""
     size = len(matrix)
 
     def panel(k: Array, rest: Array) -> Array:
         start, index = k * PANEL, jnp.arange(size)
         rows = lax.dynamic_slice_in_dim(rest, start, PANEL)
-        root = _eliminated(lax.dynamic_slice_in_dim(rows, start, PANEL, 1))
+        _, root = _eliminated(lax.dynamic_slice_in_dim(rows, start, PANEL, 1), jnp.eye(PANEL))
         # Columns before this panel already hold the answer, and those after it the matrix.
         rows = dot(root, lax.dynamic_update_slice_in_dim(rows, jnp.eye(PANEL), start, 1))
         later = index >= start + PANEL
@@ -86,18 +93,6 @@ def inverse_root(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
         return lax.dynamic_update_slice_in_dim(rest, rows * ~later, start, 0)
 
     return jnp.tril(lax.fori_loop(0, size // PANEL, panel, matrix))
-
-
-def _eliminated(block: Array) -> Array:
-    index = jnp.arange(len(block))
-
-    def step(k: Array, both: Array) -> Array:
-        row = both[k] * lax.rsqrt(both[k, k])
-        factors = jnp.where(index > k, row[: len(block)], 0)[:, None]
-        return jnp.where(index[:, None] == k, row, both - factors * row)
-
-    both = jnp.hstack([block, jnp.eye(len(block))])
-    return lax.fori_loop(0, len(block), step, both)[:, len(block) :]
 
 
 @inverse_root.defjvp

@@ -24,16 +24,8 @@ from jaxcde.engine.arrays import namespace, to_device, to_host
 from jaxcde.engine.devices import home
 from jaxcde.engine.shapes import Covariates, Responses, Row, Rows, Scalar
 from jaxcde.engine.term import Term
-from jaxcde.estimators.stand_in import as_points
-from jaxcde.model import (
-    Densities,
-    DensityModel,
-    Model,
-    SearchSpace,
-    densities_in_turn,
-    each_row,
-    scores_in_turn,
-)
+from jaxcde.estimators.stand_in import stand_in
+from jaxcde.model import Densities, DensityModel, Model, SearchSpace, each_row
 
 REST = 1  # Its code. The first atom is 0 and the others follow, so a floor and a cap are in order.
 
@@ -87,10 +79,6 @@ class Recorded(DensityModel):
     @property
     def learned(self) -> bool:  # type: ignore[override]
         return self.bare["rest"].learned
-
-    @property
-    def solves(self) -> bool:  # type: ignore[override]
-        return self.bare["rest"].solves
 
     @property
     def cost(self) -> int:
@@ -184,8 +172,10 @@ class Recorded(DensityModel):
         return Jumps(rest, share, places, chances, y.scale[0], atoms)
 
     def densities(self, robust: bool = False) -> Densities:
-        at = densities_in_turn(list(self.parts.values()), robust)
-        return lambda x, row=None, tied=False: self.whole(dict(zip(self.bare, at(x, row, tied))))
+        makers = {name: part.densities(robust) for name, part in self.parts.items()}
+        return lambda x, row=None, tied=False: self.whole(
+            {name: at(x, row, tied) for name, at in makers.items()}
+        )
 
     def lattice(self, pairs: float) -> "PartLattices | None":
         lattices = {name: part.lattice(pairs) for name, part in self.parts.items()}
@@ -202,7 +192,7 @@ class Recorded(DensityModel):
         spans = sample.parts["rest"].spans
         if spans is not None and not parts["rest"].takes_spans:
             return each_row(self, lambda model: model._scorer(robust), rows)
-        scores = dict(zip(parts, scores_in_turn(list(parts.values()), rows, robust)))
+        scores = {name: part.left_out(rows, robust) for name, part in parts.items()}
         steps = self.scale().log_slope(sample.y.values[chosen, 0])
         if spans is not None:  # Those have a probability, which has no units.
             steps = jnp.where(jnp.diff(spans[chosen])[:, 0] > 0, sample.y.log_scale, steps)
@@ -234,12 +224,7 @@ class Recorded(DensityModel):
         return SearchSpace(low, high, collapsed, reference, [], surrogate, surrogate, batched)
 
     def stand_ins(self) -> dict[str, Model]:
-        return {
-            name: part
-            if part.sample.spans is None or part.takes_spans
-            else part.replace(sample=to_device(as_points(to_host(part.sample)), home(self)))
-            for name, part in self.parts.items()
-        }
+        return {name: stand_in(part) for name, part in self.parts.items()}
 
 
 def bare(parts: dict[str, Any]) -> dict[str, Any]:

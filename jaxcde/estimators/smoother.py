@@ -18,12 +18,12 @@ from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Params, Scalar
 from jaxcde.engine.term import Term
 from jaxcde.kernels import NAMED, Beta, ColumnKernel, HigherOrder, Kernel
-from jaxcde.kernels.boundary import Reflected, Wrapped
+from jaxcde.kernels.boundary import LOWER, OWN, UPPER, Reflected, Wrapped
 from jaxcde.kernels.categories import Ordered, Unordered
 from jaxcde.kernels.product import ProductKernel, by_column
 from jaxcde.model import Model, SearchSpace, brief
 
-IMAGES = {BOTH: (0, 1, 2), BELOW: (0, 1), ABOVE: (0, 2)}  # A kernel, and its mirror images.
+IMAGES = {BOTH: (OWN, LOWER, UPPER), BELOW: (OWN, LOWER), ABOVE: (OWN, UPPER)}
 SHAPE_LIMIT = 8.0
 FINE_PENALTY = 10  # Nats, for a squared log of the factor by which a kernel is too narrow.
 NARROWER = {"x": 8}  # A restart divides the bandwidths by this, or else by 3.

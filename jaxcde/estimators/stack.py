@@ -25,10 +25,8 @@ from jaxcde.model import (
     Model,
     SearchSpace,
     brief,
-    densities_in_turn,
     moved_to,
     runnable,
-    scores_in_turn,
 )
 
 SHARE_LIMIT = 20.0  # Of a log share.
@@ -70,14 +68,14 @@ class Stack(DensityModel):
         return {"expect"}.intersection(*(member.closed_forms for member in self.members))
 
     def densities(self, robust: bool = False) -> Densities:
-        at, shares = densities_in_turn(self.members, robust), self.shares
-        return lambda x, row=None, tied=False: Blend(at(x, row, tied), shares)
+        makers, shares = [member.densities(robust) for member in self.members], self.shares
+        return lambda x, row=None, tied=False: Blend([at(x, row, tied) for at in makers], shares)
 
     def prepared(self) -> Self:
         return self.replace(bare=_bare([member.prepared() for member in self.members]))
 
     def scores(self, rows: Rows | None, robust: bool) -> Float[Array, "members batch"]:
-        return jnp.stack(scores_in_turn(self.members, rows, robust))
+        return jnp.stack([member.left_out(rows, robust) for member in self.members])
 
     def left_out(self, rows: Rows | None, robust: bool) -> Float[Array, " batch"]:
         if not self.separately:

@@ -1,13 +1,28 @@
-"""The sample on which a kernel estimator of counts or of censored rows is tuned."""
+"""What is tuned in the place of a kernel estimator, if y has atoms, counts or censored rows."""
+
+from typing import Any
 
 import numpy as np
 
 from jaxcde.data import statistics
 from jaxcde.data.block import BELOW, BOTH, FARTHEST
 from jaxcde.data.sample import Sample
-from jaxcde.engine.arrays import namespace
+from jaxcde.engine.arrays import namespace, to_device, to_host, traced
+from jaxcde.engine.devices import home
 
 APART, HEAP_WIDTH = 10.0, 2.0  # Of the heap of censored rows, standardised.
+
+
+def stand_in(part: Any) -> Any:
+    """The model on `as_points`, without the rows that lie at atoms and so have no weight."""
+    if part.takes_spans:
+        return part
+    sample = to_host(part.sample)
+    sample = sample if sample.spans is None else as_points(sample)
+    # Times and the lattice's tiles count the rows by position.
+    if not (traced(sample) or sample.live.all() or sample.groups or sample.tiles is not None):
+        sample = sample.taken(namespace(sample).flatnonzero(sample.live))
+    return part.replace(sample=to_device(sample, home(part)))
 
 
 def as_points(sample: Sample) -> Sample:

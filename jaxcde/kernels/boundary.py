@@ -13,6 +13,7 @@ from jaxcde.kernels.base import ColumnKernel, legendre
 from jaxcde.kernels.symmetric import Kernel
 
 STEEPEST = 3.0  # The log of a mirror image's largest weight.
+OWN, LOWER, UPPER = range(3)  # A kernel, and its mirror images.
 
 
 def _sum_images(nearest: Term, *others: Term) -> Term:
@@ -63,7 +64,7 @@ class Truncated(ColumnKernel):
 class Reflected(Truncated):
     """What would fall beyond a bound is mirrored back."""
 
-    images: tuple[int, ...] = (0, 1, 2)  # Those of `row` that can matter.
+    images: tuple[int, ...] = (OWN, LOWER, UPPER)  # Those of `row` that can matter.
 
     def row(self, datum: Array) -> Any:
         return datum, 2 * self.low - datum, 2 * self.high - datum
@@ -73,8 +74,20 @@ class Reflected(Truncated):
 
     def fold(self, cumulative: Any, point: Any) -> Array:
         point = self.inside(point)
-        below = cumulative(point) - cumulative(2 * self.low - point)
-        return below + (cumulative(2 * self.high - self.low) - cumulative(2 * self.high - point))
+        mass = cumulative(point)
+        if LOWER in self.images:
+            mass -= cumulative(2 * self.low - point)
+        if UPPER in self.images:
+            mass += cumulative(2 * self.high - self.low) - cumulative(2 * self.high - point)
+        return mass
+
+    @property
+    def leaks(self) -> bool:
+        """Whether an image can fall beyond the other bound."""
+        return LOWER in self.images and UPPER in self.images
+
+    def mass(self, datum: Array, h: Array) -> Any:
+        return super().mass(datum, h) if self.leaks else 1.0
 
 
 class Tilted(Reflected):

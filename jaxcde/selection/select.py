@@ -23,7 +23,6 @@ M = TypeVar("M", bound=Model)
 BATCH, BATCH_STEPS, FULL_STEPS = 128, 120, 200
 LONG_ON_BATCHES, LONG_ON_ALL = 1024, 5120  # Rows, beyond which a search runs in legs.
 CROSSED_BATCH = 96
-CROSSED_STEPS, ROWS_A_STEP = (100, 300), 128  # A cross-fitted model takes more on more rows.
 DEAR_STEPS = 2**17  # From so many rows, a step costs much and the loss has a noise of `WORTHLESS`.
 WORTHLESS = 3e-6  # In nats.
 REPORTED_ROWS = 2048  # With more, the loss of a model that is tuned in parts is an estimate.
@@ -72,10 +71,8 @@ def select(
     crossed = bool(
         model.folds and batch and ours and getattr(loss, "criterion", "") == "likelihood"
     )
-    if max_steps is None and crossed:
-        max_steps = namespace(host).clip(host.sample.live.sum() // ROWS_A_STEP, *CROSSED_STEPS)
-    elif max_steps is None:
-        max_steps = BATCH_STEPS if batch else FULL_STEPS
+    if max_steps is None:
+        max_steps = space.steps if crossed else BATCH_STEPS if batch else FULL_STEPS
     max_steps = max_steps if traced(max_steps) else check_count(max_steps, "max_steps")
 
     # The gradient of a learned model costs many kernels a pair, so it sees fewer rows.

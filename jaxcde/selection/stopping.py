@@ -14,6 +14,7 @@ from jaxcde.selection.descent import descent
 from jaxcde.selection.search import Search, State, Step, Vector
 
 IDLE_STEPS, OWN_IDLE_STEPS = 40, 3  # Without gain, before a user's optimiser or ours has settled.
+FLAT = 1e-3  # The largest derivative at which a short step ends a search.
 RATE, WARM_UP = 0.12, 6
 GOLDEN = (5**0.5 - 1) / 2
 REPORTED_BATCHES = 16  # The report's loss is exact if these hold every row, and else an estimate.
@@ -59,7 +60,8 @@ class OnAllRows(Search):
         settled = (idle >= (OWN_IDLE_STEPS if own else IDLE_STEPS)) | ~jnp.isfinite(moved).all()
         if own:
             promised = gradient @ (state.point - moved) / 2
-            settled |= abs(moved - point).max() <= epsilon() ** 0.45
+            # One steep direction, as at a floor, makes the steps in all the others short at first.
+            settled |= (abs(moved - point).max() <= epsilon() ** 0.45) & (slope < FLAT)
             settled |= better & (abs(promised) < self.tolerance)
         return moved, Best(point, least, slope, first, idle, settled)
 

@@ -32,6 +32,7 @@ SCALE_STEP, SHARE_STEP, OFFSET_STEP, WIDE_STEP = 0.6, 1.5, 0.3, 0.75  # For a se
 NEAR_POWER, NEAR_GROWTH, NEAR_WIDTH = 1.5, 0.15, 1.5
 WIDE_POWER, WIDE_RATES, WIDE_WIDTH, CROWDING = 4, (1, 1, 0), 0.8, 0.3
 FURTHEST_PULL = 8  # In scales, of one neighbour on the near kernels' mean.
+LONGEST_LAG = 4  # In scales, by which a near kernel may fail to follow the additive mean.
 NARROWEST = 0.05  # Of a near kernel, over the scale.
 RESOLUTION = 0.04  # The least width of any kernel, over its distance from the centre.
 
@@ -148,7 +149,8 @@ def _near(
     )
     weights = local.kriged.weights * jnp.exp(exponents - jax.lax.stop_gradient(exponents.max()))
     weights = _normalised(weights + 1e-30)
-    places = local.targets + jax.nn.sigmoid(2 * own.slide) * local.slides
+    lags = jnp.clip(local.slides, -LONGEST_LAG * scale, LONGEST_LAG * scale)
+    places = local.targets + local.slides - jax.nn.sigmoid(-2 * own.slide) * lags
     misses = (places - centre) / scale
     drift = scale * dot(weights, misses * jax.lax.rsqrt(1 + (misses / FURTHEST_PULL) ** 2))
     growth = NEAR_GROWTH * (1 + own.growth) * jnp.log(nearness + 1e-4)

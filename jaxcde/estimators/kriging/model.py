@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from jaxcde.data.block import FARTHEST
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.normals import UNDERFLOW, Components, Normals
 from jaxcde.engine.arrays import namespace, to_device, to_host
@@ -47,6 +48,7 @@ MAX_FEATURES = 2**30  # Of all rows together. Each takes 12 bytes.
 LEAST_RELEVANCE, CHANCE = 0.005, 4  # Of a covariate that is printed: in all, and times the rows.
 HEAP_WIDTH = 0.7  # Its kernels can be narrow at one y alone, so heaps are spread widely.
 LONGEST_TILE = 2**13
+STEPS, ROWS_A_STEP = (100, 300), 128  # A search takes more on more rows.
 
 
 class LocalKriging(Learned):
@@ -56,7 +58,7 @@ class LocalKriging(Learned):
     fitted: tuple[Additive, Arranged] | None = dataclasses.field(default=None, kw_only=True)
     crossed: bool = static(default=False, kw_only=True)  # Whether it is a search's surrogate.
 
-    incomplete = takes_spans = solves = True
+    incomplete = takes_spans = True
     folds = FOLDS
 
     @classmethod
@@ -244,8 +246,16 @@ class LocalKriging(Learned):
     def search_space(self) -> SearchSpace:
         # A covariance's lengths do not shrink as the rows grow in number.
         reference = jax.tree.map(lambda _: 0.0, self.params)
-        space = super().search_space()
-        return space._replace(reference=reference, batch_surrogate=self.replace(crossed=True))
+        sample, xp = self.sample, namespace(self)
+        steps = xp.clip(sample.live.sum() // ROWS_A_STEP, *STEPS)
+        if sample.spans is not None:  # Rows that only lie on one side or the other have no shape.
+            steps //= 1 + ((abs(sample.spans).max(1) >= FARTHEST) | ~sample.live).all()
+        crossed = self.replace(crossed=True)
+        return (
+            super()
+            .search_space()
+            ._replace(reference=reference, batch_surrogate=crossed, steps=steps)
+        )
 
 
 _prepare = program()(LocalKriging.fit_rows)

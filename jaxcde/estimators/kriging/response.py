@@ -15,10 +15,20 @@ from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import PerRow, Scalar
 from jaxcde.estimators.kriging.additive import posterior_root
 from jaxcde.estimators.kriging.spans import Pilot, fit_pilot
-from jaxcde.estimators.kriging.terms import Terms
+from jaxcde.estimators.kriging.terms import LINE, Terms
 
 SIDES = (-1, -1, 0, 1, 1)  # Of the rows, on which each bend lies.
-INNER = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)  # Quantiles of the seen rows. All but the ends get a bend.
+INNER = (
+    0,
+    0.02,
+    0.1,
+    0.25,
+    0.5,
+    0.75,
+    0.9,
+    0.98,
+    1,
+)  # Quantiles of the seen rows. All but the ends get a bend.
 UNLIKELY = 0.01  # Beside the likeliest candidate.
 PARTS = 6  # A candidate shares so many among a line and the bends.
 LINE_BONUS, LINE_PRIOR = 6.0, 3.0  # In nats: for a pure line, and for its share in any.
@@ -115,7 +125,10 @@ def choose_scale(
     inside = within(y, *usual)
     curves = jnp.column_stack([inside, arcsinh((inside[:, None] - places) / lengths)])
     mean = dot(weights, curves) / total
-    ridge = RIDGE * jnp.maximum(1, 3 * terms.width**2 / total) * terms.groups().sum(1)
+    # A few lines are nearly free. Where noise is slight, a bend would else win by shrinking them.
+    ridge = (
+        RIDGE * jnp.maximum(terms.kind != LINE, 3 * terms.width**2 / total) * terms.groups().sum(1)
+    )
     root = posterior_root(dot(basis.T * weights, basis), ridge)
     judged = _quantiles(ordered, count, (np.arange(JUDGED_ROWS) + 0.5) / JUDGED_ROWS)[:, None]
     slopes, everyone, pilot = _slopes(judged, places, lengths), everyone / everyone.sum(), None

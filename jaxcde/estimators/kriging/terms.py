@@ -28,6 +28,7 @@ RAMPS_A_ROOT = 0.7  # For each root of the number of rows.
 RAMP_LENGTH = 0.6  # Of its cell.
 LEVELS = 1024  # With more in all, the rarer ones have no term.
 MARKS = (0, 0.005, 0.995, 1)  # Beyond the inner quantiles, a line bends to a logarithm.
+STRAY = 1.5  # If no row lies so many standard deviations further out, it bends only after all.
 BEND = 3.0  # A line has bent within so many standard deviations, to the power −1.
 CODE_SIZE = 6  # The features of a category. Up to 7 levels are all equally far apart.
 MISSING_RANK = -2.5  # In standard deviations: below all values.
@@ -85,7 +86,10 @@ def terms_of(sample: Sample) -> Terms:
         known = live & ~xp.isnan(both)
         column = xp.where(known, both, 0)
         marks = statistics.landmarks(column, known | ~known.any(), np.array(MARKS))
-        return statistics.edges(column, known, cells, most), xp.clip(marks, -REMOTE, REMOTE)
+        marks = xp.clip(marks, -REMOTE, REMOTE)
+        ends = marks[::3]
+        low, high = xp.where(abs(ends - marks[1:3]) < STRAY, ends, marks[1:3])
+        return statistics.edges(column, known, cells, most), xp.stack([ends[0], low, high, ends[1]])
 
     numbers = xp.where(xp.isnan(x), np.nan, _numbers(block.columns, x))
     edges, marks = statistics.map_columns(survey, numbers, sample.live)
