@@ -34,6 +34,7 @@ class SearchSpace(NamedTuple):
     surrogate: "Model"  # The model, or one with its parameters whose loss is smooth.
     batch_surrogate: "Model"  # The same, with the gradient that mini-batches should follow.
     batched: bool  # Whether mini-batches tune it best, for its many parameters or its many rows.
+    floor: Params = None  # Lower limits, if there are any, above which it has no `penalty`.
     steps: Any = None  # That a cross-fitted search takes.
 
 

@@ -16,8 +16,9 @@ from jax import Array
 from jax.scipy.fft import dct
 
 from jaxcde import kernels
-from jaxcde.data.intake import Side, build_sample
+from jaxcde.data.intake import build_sample
 from jaxcde.data.sample import Sample
+from jaxcde.data.side import Side
 from jaxcde.engine.arrays import plain, to_device
 from jaxcde.engine.programs import program
 from jaxcde.engine.roots import invert

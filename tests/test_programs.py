@@ -128,7 +128,9 @@ def test_a_large_model_that_keeps_no_scores_leaves_rows_out_alike(monkeypatch, r
     assert_allclose(cde.diagnostics.log_score(model.replace(), per_row=True), expected, 1e-4)
 
 
-def test_the_default_calls_no_lapack():
-    """Its threads spin, so a fit would take many times as long beside other work."""
-    model = cde.trend_kernel(*ref.data(40))
+@pytest.mark.parametrize("name", ["local_kriging", "trend_kernel"])
+@pytest.mark.study("trend_kernel")
+def test_the_default_calls_no_lapack(name):
+    """Its threads spin beside other work, and two models in one program could deadlock."""
+    model = getattr(cde, name)(*ref.data(40))
     assert "lapack" not in jax.jit(jax.grad(cde.loo_loss)).lower(model.params, model).as_text()

@@ -193,7 +193,10 @@ def test_the_copula_has_no_holes_in_a_long_tail():
 
 @pytest.mark.study
 def test_noise_a_thousandth_of_the_range():
-    assert_allclose(cde.variance(cde.fit(X, X + 0.001 * E), [-1, 0, 1]) ** 0.5, 0.001, 0.2)
+    model = cde.fit(X, X + 0.001 * E)
+    assert_allclose(cde.variance(model, [-2, -1, 0, 1, 2]) ** 0.5, 0.001, 0.2)
+    truth = stats.norm.logpdf(0.001 * NEW_E, 0, 0.001).mean()
+    assert diagnostics.log_score(model, NEW_X, NEW_X + 0.001 * NEW_E) + truth < 0.07
 
 
 @pytest.mark.study

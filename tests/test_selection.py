@@ -34,6 +34,17 @@ def test_any_optimiser_reaches_the_optimum(optimizer):
     assert_allclose(list(model.bandwidths.values()), np.exp(optimum().x), rtol=0.02)
 
 
+@pytest.mark.parametrize("start", [None, {"y": 0.3}])
+def test_a_floor_on_one_bandwidth_does_not_stop_the_others(start):
+    x, y = np.random.default_rng(0).normal(size=(2, 200))
+    y = np.round(x + y / 2)
+    model, report = cde.select(cde.double_kernel(x, y, bandwidths=start))
+    assert_allclose(model.bandwidths["y"], 0.5, 1e-3)
+    hs = np.geomspace(0.05, 1, 30)
+    others = [cde.double_kernel(x, y, bandwidths={"x": h, "y": 0.5}) for h in hs]
+    assert report.loss < min(cde.loo_loss(each.params, each) for each in others) + 1e-4
+
+
 def test_fixed_bandwidths_stay():
     model = cde.fit(X, Y, cde.double_kernel, bandwidths={"y": 0.9}, fixed=["y"])
     assert_allclose(model.bandwidths["y"], 0.9, rtol=1e-6)

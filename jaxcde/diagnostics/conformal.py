@@ -3,9 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcde.data.arguments import read_levels
+from jaxcde.data.arguments import read_levels, require
 from jaxcde.data.block import Block
-from jaxcde.data.intake import require
 from jaxcde.diagnostics.rows import judged
 from jaxcde.distributions.answers import Local
 from jaxcde.distributions.distribution import Regions

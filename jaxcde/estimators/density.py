@@ -3,8 +3,8 @@
 from typing import Any, Unpack
 
 from jaxcde.data.arguments import choose
-from jaxcde.data.intake import Side
 from jaxcde.data.sample import Sample
+from jaxcde.data.side import Side
 from jaxcde.engine.shapes import Data
 from jaxcde.estimators.options import Options, assemble, read_rows, read_settings, support_for
 from jaxcde.estimators.parts import as_recorded

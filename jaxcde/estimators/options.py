@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from jaxcde import kernels
-from jaxcde.data.arguments import choose
+from jaxcde.data.arguments import choose, per_column, require
 from jaxcde.data.columns import as_numbers
-from jaxcde.data.intake import Side, build_sample, per_column, require
+from jaxcde.data.intake import build_sample
 from jaxcde.data.reading import as_array
 from jaxcde.data.sample import Sample
+from jaxcde.data.side import Side
 from jaxcde.engine.arrays import namespace, to_device
 from jaxcde.engine.dispatch import ENGINES
 from jaxcde.estimators.smoother import Bandwidth, Settings, Smoother

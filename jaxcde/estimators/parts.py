@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxcde.data.arguments import require
 from jaxcde.data.block import BELOW, FARTHEST, Block
 from jaxcde.data.columns import as_numbers
-from jaxcde.data.intake import Side, require, with_response
+from jaxcde.data.intake import with_response
 from jaxcde.data.reading import as_array
 from jaxcde.data.response import best_warp, wide_unit
 from jaxcde.data.sample import Sample
+from jaxcde.data.side import Side
 from jaxcde.engine.arrays import namespace, to_device, to_host, traced
 from jaxcde.engine.devices import home
 from jaxcde.estimators.options import assemble, read_settings

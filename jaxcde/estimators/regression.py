@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxcde.data.columns import Column
-from jaxcde.data.intake import Side
 from jaxcde.data.reading import read
+from jaxcde.data.side import Side
 from jaxcde.engine.arrays import epsilon, to_device, traced
 from jaxcde.engine.linear import weighted_sum
 from jaxcde.engine.programs import over_items

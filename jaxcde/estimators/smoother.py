@@ -238,6 +238,9 @@ class Smoother(Model):
             surrogate=surrogate,
             batch_surrogate=surrogate,
             batched=self.large,
+            floor=tree(
+                {key: xp.maximum(low[key], b.floor) for key, b in tuned.items()}, -SHAPE_LIMIT
+            ),
         )
 
     def details(self) -> list[str]:

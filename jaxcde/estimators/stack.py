@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from jaxcde.data.arguments import require
 from jaxcde.data.columns import as_numbers
-from jaxcde.data.intake import require
 from jaxcde.data.reading import as_array
 from jaxcde.distributions.blend import Blend, log_average
 from jaxcde.engine.arrays import namespace, to_device, to_host, traced

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from jaxcde.data.arguments import one_per_row, require
 from jaxcde.data.block import TURN
 from jaxcde.data.columns import as_numbers
-from jaxcde.data.intake import one_per_row, require
 from jaxcde.data.reading import as_array
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.density import Density

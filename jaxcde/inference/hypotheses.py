@@ -16,8 +16,9 @@ from jax import Array
 
 from jaxcde.data.arguments import check_count
 from jaxcde.data.block import TURN, Block
-from jaxcde.data.intake import Side, read_block
+from jaxcde.data.intake import read_block
 from jaxcde.data.sample import Sample
+from jaxcde.data.side import Side
 from jaxcde.distributions.margins import cumulative
 from jaxcde.engine.arrays import to_device
 from jaxcde.engine.linear import weighted_sum

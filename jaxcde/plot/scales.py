@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
+from jaxcde.data.arguments import per_column
 from jaxcde.data.block import Block
-from jaxcde.data.intake import per_column
 from jaxcde.data.reading import read
 from jaxcde.model import Model, brief, check_model
 

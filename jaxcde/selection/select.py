@@ -90,7 +90,9 @@ def select(
     surrogate: Any = (space.batch_surrogate if special else space.surrogate).replace(sample=sample)
     surrogate = to_device(surrogate).prepared() if crossed else surrogate
     true = None if same_structure(space.surrogate, model) else model.replace(sample=sample)
-    bounds = held(host, fixed, space.low), held(host, fixed, space.high), space.collapsed
+    # The penalty is a wall, along which L-BFGS would take five times the steps.
+    walled = not batch and isinstance(loss, LeaveOneOut) and loss.robust and space.floor
+    bounds = held(host, fixed, walled or space.low), held(host, fixed, space.high), space.collapsed
     fields = dict(
         zip(("low", "high", "collapsed"), (_vector(host.params, tree) for tree in bounds))
     )
