@@ -6,7 +6,7 @@ from types import ModuleType
 from jaxcde import asymptotics, diagnostics, kernels, rules, simulate
 from jaxcde.data.columns import periodic
 from jaxcde.distributions.density import Density
-from jaxcde.distributions.distribution import Distribution, Modes, Regions
+from jaxcde.distributions.distribution import Distribution, Modes, Region, Regions
 from jaxcde.distributions.knots import Interval
 from jaxcde.engine.pytree import static
 from jaxcde.estimators.adaptive import adaptive_kernel
@@ -15,6 +15,7 @@ from jaxcde.estimators.density import kernel_density
 from jaxcde.estimators.double_kernel import double_kernel
 from jaxcde.estimators.ensemble import ensemble
 from jaxcde.estimators.full_bandwidth import full_bandwidth
+from jaxcde.estimators.joint.model import joint_mixture
 from jaxcde.estimators.kriging.model import local_kriging
 from jaxcde.estimators.local_parametric import local_parametric
 from jaxcde.estimators.local_polynomial import local_polynomial
@@ -35,7 +36,15 @@ from jaxcde.model import Model
 from jaxcde.queries.copula import copula_density
 from jaxcde.queries.density import cdf, log_pdf, pdf
 from jaxcde.queries.exact import left_out, predict
-from jaxcde.queries.moments import effective_size, expect, mean, moment_density, slope, variance
+from jaxcde.queries.moments import (
+    covariance,
+    effective_size,
+    expect,
+    mean,
+    moment_density,
+    slope,
+    variance,
+)
 from jaxcde.queries.quantiles import hdr, modes, quantile, sample
 from jaxcde.selection.losses import Loss, loo_loss
 from jaxcde.selection.search import Report
@@ -52,6 +61,7 @@ __all__ = [
     "Model",
     "Modes",
     "Options",
+    "Region",
     "Regions",
     "Report",
     "Verdict",
@@ -62,6 +72,7 @@ __all__ = [
     "certainty_band",
     "confidence_band",
     "copula_density",
+    "covariance",
     "covariate_test",
     "diagnostics",
     "double_kernel",
@@ -73,6 +84,7 @@ __all__ = [
     "group_test",
     "hdr",
     "independence_test",
+    "joint_mixture",
     "kernel_density",
     "kernel_regression",
     "kernels",

@@ -36,8 +36,9 @@ def fit(
     """A model of y given x, tuned by leave-one-out likelihood. Without y, the density of x.
 
     `estimator` is a constructor, and takes the `options`. The default is `local_kriging` for one
-    continuous response, `ensemble` for any other, and without y a `kernel_density` whose widths
-    follow the neighbours. Given `bandwidths` are where the search starts, unless `fixed` names
+    numeric response, `joint_mixture` for a vector, `ensemble` for a category or an angle, and
+    without y a `kernel_density` whose widths follow the neighbours.
+    Given `bandwidths` are where the search starts, unless `fixed` names
     them. The other keywords are those of `select`. It warns if the search fails, and it cannot be
     traced.
 
@@ -53,7 +54,8 @@ def fit(
         raise ValueError("estimator must be a constructor, such as jaxcde.double_kernel.")
     if options.get("engine") == "mosaic" and not on_hopper():
         raise ValueError('engine="mosaic" needs a Hopper GPU or newer. Pass engine="auto".')
-    estimator = estimator or default
+    each = functools.partial(fit, max_steps=max_steps, batch=batch)
+    estimator = estimator or functools.partial(default, margins=each)
     kinds = [p.kind for p in inspect.signature(estimator).parameters.values()]
     takes_y = kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD) > 1
     if inspect.Parameter.VAR_KEYWORD in kinds:
@@ -65,6 +67,8 @@ def fit(
     if traced(start):
         raise ValueError("fit cannot be traced. Under jit or vmap, use a constructor and select.")
 
+    if start.tuned and optimizer is None and as_loss(loss) == LeaveOneOut() and not fixed:
+        return start
     search = {"optimizer": optimizer, "loss": as_loss(loss), "batch": batch}
     parts = parts_to_tune(start, as_loss(loss), fixed) or {"": (start, fixed)}
     tuned = {

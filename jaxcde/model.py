@@ -15,7 +15,7 @@ from jaxcde.distributions.density import Density
 from jaxcde.engine.arrays import to_device, to_host, traced
 from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.pytree import Pytree
-from jaxcde.engine.shapes import Covariates, Params, Responses, Row, Rows, Scalar
+from jaxcde.engine.shapes import Covariates, Params, PerRow, Responses, Row, Rows, Scalar
 from jaxcde.engine.term import Term
 from jaxcde.engine.tiles import map_items
 from jaxcde.kernels.product import NARROW
@@ -49,6 +49,7 @@ class Model(Pytree):
     params: Params
 
     learned = False  # Whether it has many parameters besides its bandwidths.
+    tuned = False  # Whether its constructor has done what `fit` would.
     folds = 0  # If it is cross-fitted, its sets of parameters. Its `batch_surrogate` has `blind`.
 
     @property
@@ -70,6 +71,10 @@ class Model(Pytree):
     def stand_ins(self) -> dict[str, "Model"]:
         """If its likelihood is best tuned in parts, a model for each key of `params`."""
         return {}
+
+    def reweighted(self, weights: PerRow) -> Self:
+        """With other row weights and the same bandwidths, as in a bootstrap draw."""
+        return self.replace(sample=self.sample.replace(weights=weights))
 
     def details(self) -> list[str]:
         """The lines that its printed form ends with."""

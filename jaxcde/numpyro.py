@@ -91,7 +91,11 @@ class ConditionalDensity(Distribution):
 def _support(block: Any) -> Any:
     column = block.columns[0]
     if block.width > 1:
-        return constraints.real_vector
+        if not any(block.bounded):
+            return constraints.real_vector
+        return constraints.independent(
+            constraints.cat(list(map(_support, block.each_column())), -1), 1
+        )
     if column.levels:
         return constraints.integer_interval(min(column.levels), max(column.levels))
     if block.counts:

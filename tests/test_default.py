@@ -13,7 +13,7 @@ from scipy import special, stats
 import jaxcde as cde
 from jaxcde.estimators.kriging.additive import fit_additive
 from jaxcde.estimators.kriging.neighbours import Covariance, krige, nearest
-from jaxcde.estimators.kriging.rows import fold_weights, folds_of
+from jaxcde.estimators.kriging.rows import FOLDS, fold_weights
 from jaxcde.estimators.kriging.terms import RAMP
 
 KEY = jax.random.key(0)
@@ -192,7 +192,7 @@ def test_a_row_has_no_part_in_the_fold_that_scores_it():
     model, row = cde.fit(x, y), np.argsort(y)[100]
     sample = model.sample.replace(order=np.asarray(model.sample.ranking()))
     moved = sample.replace(y=sample.y.replace(values=sample.y.values.at[row].add(0.5)))
-    other = np.flatnonzero(folds_of(sample) != folds_of(sample)[row])
+    other = np.flatnonzero(sample.folds(FOLDS) != sample.folds(FOLDS)[row])
     other = other[abs(x[other] - x[row]).argmin()]
     first, second = (
         cde.left_out(model.replace(sample=each), [row, other]).mean() for each in (sample, moved)

@@ -1,7 +1,7 @@
 """The covariates or the responses, standardised, with the way back to their units."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
@@ -70,6 +70,31 @@ class Block(Pytree):
     counts: bool = static(default=False)  # Counts are not standardised.
     atoms: Any = None  # (2, k): in the data's units, and standardised.
     ends: Any = None  # (2,), standardised, if it is censored: where its follow-up ends.
+    pieces: tuple["Block", ...] = ()  # Of a vector whose columns were read apart: each one, `bare`.
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Block"]) -> "Block":
+        def side_by_side(name: str) -> Any:
+            parts = [getattr(piece, name) for piece in pieces]
+            return jax.tree.map(lambda *each: namespace(each).concatenate(each, -1), *parts)
+
+        arrays = "values", "origin", "shift", "scale", "fences", "support", "bounds", "ties"
+        tuples = "numbers", "columns", "bounded"
+        fields = {name: side_by_side(name) for name in arrays}
+        fields |= {name: sum((getattr(piece, name) for piece in pieces), ()) for name in tuples}
+        coarse = any(piece.coarse for piece in pieces)
+        return cls(**fields, coarse=coarse, pieces=tuple(piece.bare() for piece in pieces))
+
+    def bare(self) -> Self:
+        """Without its rows."""
+        return self.replace(values=None, ties=None, absent=None)
+
+    def each_column(self) -> list["Block"]:
+        return [self.select([k]) for k in range(self.width)]
+
+    def _by_piece(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        each = [function(p, *(a[..., k, None] for a in arrays)) for k, p in enumerate(self.pieces)]
+        return namespace(each).concatenate(each, -1)
 
     @property
     def width(self) -> int:
@@ -84,6 +109,19 @@ class Block(Pytree):
     def smooth(self) -> bool:
         """False if it has counts, atoms or censored rows."""
         return not self.counts and self.atoms is None and self.ends is None
+
+    @property
+    def jumps(self) -> bool:
+        """Whether one column's cdf does."""
+        return bool(self.columns[0].levels) or not self.smooth
+
+    def fixed(self, z: Float[Array, "*m d"]) -> Array:
+        """Which coordinates have a probability, and no density."""
+        each = [
+            c.at_atoms(z[..., k, None]).any(-1) | bool(c.counts or c.columns[0].levels)
+            for k, c in enumerate(self.each_column())
+        ]
+        return jnp.stack(each, -1)
 
     def at_atoms(self, z: Float[Array, "*m 1"]) -> Any:
         """For each standardised point and each atom, whether they are the same."""
@@ -100,8 +138,10 @@ class Block(Pytree):
 
     def _snapped(self, values: Any, z: Any) -> Any:
         """Rounding must neither move an atom, nor carry another value onto it or across."""
+        if any(piece.atoms is not None for piece in self.pieces):
+            return self._by_piece(Block._snapped, values, z)
         xp = namespace(values, z, self.atoms)
-        for atom, place in zip(*self.atoms):
+        for atom, place in () if self.atoms is None else zip(*self.atoms):
             step = epsilon() * abs(place) + 1e-30
             below = xp.where(values == atom, z < place, values < atom)
             apart = xp.where(below, xp.minimum(z, place - step), xp.maximum(z, place + step))
@@ -129,6 +169,8 @@ class Block(Pytree):
 
     def _exactly(self, z: Any, values: Any) -> Any:
         """The `values` of standardised points, with the atoms' own."""
+        if any(piece.atoms is not None for piece in self.pieces):
+            return self._by_piece(Block._exactly, z, values)
         xp, atoms = namespace(z), to_host(self.atoms)
         for atom, place in () if atoms is None else zip(*atoms):
             values = xp.where(z == place, atom, values)
@@ -151,7 +193,8 @@ class Block(Pytree):
     def unlabelled(self) -> Self:
         """Without the names and the levels' labels, which no program needs."""
         columns = tuple(Column(None, c.kind, range(len(c.levels))) for c in self.columns)
-        return self.replace(columns=columns, coarse=False)
+        pieces = tuple(piece.unlabelled() for piece in self.pieces)
+        return self.replace(columns=columns, coarse=False, pieces=pieces)
 
     def points(self, data: Data, argument: str) -> Points:
         """Read a query, on the host."""
@@ -187,8 +230,7 @@ class Block(Pytree):
             slack = 8 * epsilon() * (1 + abs(z) + jnp.minimum(abs(self.origin) / self.scale, 1e3))
             excess = jnp.clip(z, *self.bounds) - z
             z += jax.lax.stop_gradient(jnp.where(abs(excess) <= slack, excess, 0))
-        z = z if self.atoms is None else self._snapped(values, z)
-        return z, missing.any(-1), infinite.any(-1)
+        return self._snapped(values, z), missing.any(-1), infinite.any(-1)
 
     def outside(self, z: Float[Array, "*m d"]) -> Array:
         """Which standardised points lie beyond the support."""
@@ -216,8 +258,11 @@ class Block(Pytree):
 
     def select(self, columns: Sequence[int]) -> Self:
         """Some of the columns, without their rows."""
+        if self.pieces:
+            pieces = [self.pieces[k] for k in columns]
+            return self.joined(pieces) if len(pieces) > 1 else pieces[0]  # type: ignore[return-value]
         categories = [k for k, column in enumerate(self.columns) if column.levels]
-        bare = self.replace(values=None, ties=None, numbers=())
+        bare = self.bare().replace(numbers=())
         return rearranged(lambda leaf: leaf[..., list(columns)], bare).replace(
             numbers=tuple(self.numbers[categories.index(k)] for k in columns if k in categories),
             columns=tuple(self.columns[k] for k in columns),
@@ -254,10 +299,14 @@ class Block(Pytree):
     def check_scalar(self, question: str, ordered: bool = True) -> None:
         if self.width > 1:
             raise ValueError(
-                f"{question} needs one response, and there are {self.width}. Fit each, or take a "
-                "`marginal` of what `predict` returns."
+                f"{question} needs one response, and there are {self.width}. Take a `marginal` of "
+                "what `predict` returns."
             )
-        if ordered and self.columns[0].kind == "unordered" and len(self.columns[0].levels) > 2:
+        if ordered:
+            self.check_ordered(question)
+
+    def check_ordered(self, question: str) -> None:
+        if any(column.kind == "unordered" and len(column.levels) > 2 for column in self.columns):
             raise ValueError(f"{question} needs an order, and y has none. Pass y_kind='ordered'.")
 
     def check_numeric(self, question: str) -> None:
@@ -295,11 +344,11 @@ class Block(Pytree):
             )
 
     def nature(self, argument: str) -> list[str]:
-        """In words, what is special about one concrete column."""
+        """In words, what is special about its concrete columns."""
         out: list[str] = []
         name, *others = self.names(argument)
         if others:
-            return out
+            return [line for p, n in zip(self.pieces, self.names(argument)) for line in p.nature(n)]
         low, high = np.asarray(self.support)[:, 0]
         if self.counts:
             out.append(f"{name} is a count")

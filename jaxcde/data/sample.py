@@ -17,6 +17,7 @@ from jaxcde.engine.pytree import Pytree, static
 from jaxcde.engine.shapes import PerRow, Row, Rows
 
 STRATA, STRIDE = 233, 144  # Fibonacci's ratio spreads a run of ties evenly.
+GOLDEN = np.uint32(2654435769)  # 2³²/φ: its multiples spread evenly, however many are taken.
 FEWEST_COMPLETE = 10
 
 
@@ -194,6 +195,16 @@ class Sample(Pytree):
         count = self.live.sum()
         block = xp.maximum(4 * self.groups.radius, xp.ceil(count ** (1 / 3)).astype(int))
         return self.groups.values // xp.minimum(block, count // 2)
+
+    def folds(self, count: int) -> Rows:
+        """Each fold spans y evenly, whatever the rows' order. A group or a copy is never split."""
+        if self.groups is not None:
+            return self.units() % count
+        ranking, labels = self.ranking(), self.copies.values
+        numbers = (labels[ranking] == ranking).cumsum() - 1
+        # Turned at random, so that the folds do not fall in step with a search's batches.
+        turns = ((numbers // count).astype("uint32") * GOLDEN >> 16).astype(int)
+        return unsort(ranking, (numbers + turns) % count)[labels]
 
     def strata(self) -> PerRow:
         """A number in (0, 1) for each row. Those of any run in the ranking spread evenly."""

@@ -32,17 +32,46 @@ class Side(NamedTuple):
     censored: Any = None
     infer: bool = False  # Whether to read from the values what is not given.
     warped: bool = False  # Whether it will be smoothed on another scale.
+    apart: bool = False  # Whether each of several columns is read as one response would be.
 
 
-def _columns(side: Side, frame: Frame, live: Any) -> list[Column]:
-    found, levels = frame.found, side.levels
-    names = ("y_kind", "y_levels") if side.argument == "y" else ("kinds", "levels")
+def _kinds_and_levels(side: Side, found: Sequence[Column]) -> tuple[list[Any], list[Any]]:
+    levels = side.levels
+    names = ("y_kind", "y_levels") if side.argument.endswith("y") else ("kinds", "levels")
     kinds = per_column(side.kinds, found, names[0], isinstance(side.kinds, str | Periodic))
     # With one column, a list of several entries can only be its levels.
     whole = isinstance(levels, numbers.Integral) or (
         len(found) == 1 and not isinstance(levels, Mapping | None) and len(levels) > 1
     )
-    levels = per_column(levels, found, names[1], whole)
+    return kinds, per_column(levels, found, names[1], whole)
+
+
+def each_column(side: Side, frame: Frame) -> list[Side]:
+    """A side for each column of a vector."""
+    if side.censored is not None:
+        raise ValueError("censored needs one numeric response, and y has several columns.")
+    found, support = frame.found, _support(side, [Column()] * len(frame.found))
+    listed = isinstance(side.atoms, Mapping) or np.iterable(side.atoms)
+    if side.atoms is not None and not listed:
+        raise ValueError("atoms must say which column has them: pass a dictionary or a list.")
+    atoms = per_column(side.atoms, found, "atoms", listed and not len(side.atoms))
+    bases = side.basis if isinstance(side.basis, Sequence) else [None] * len(found)
+    return [
+        side._replace(
+            data=Frame([frame.values[k]], [column], (frame.length,)),
+            argument=side.argument if column.name is not None else f"column {k} of {side.argument}",
+            kinds=kind,
+            levels=levels,
+            support=None if support is None else tuple(support[:, k]),
+            basis=bases[k],
+            atoms=atoms[k],
+        )
+        for k, (column, kind, levels) in enumerate(zip(found, *_kinds_and_levels(side, found)))
+    ]
+
+
+def _columns(side: Side, frame: Frame, live: Any) -> list[Column]:
+    found, (kinds, levels) = frame.found, _kinds_and_levels(side, frame.found)
     plain = not isinstance(frame.values, list) and frame.values.dtype.kind in "biuf"
     if plain and side.kinds is None and side.levels is None:
         return list(found)
@@ -60,6 +89,8 @@ def _support(side: Side, columns: Sequence[Column]) -> Any:
         raise ValueError(usage)
     ends = []
     for end, default in zip(side.support, (-np.inf, np.inf)):
+        if isinstance(end, list | tuple):
+            end = [default if each is None else each for each in end]
         end = read(default if end is None else end, "support", [Column()]).values[0]
         if len(end) not in (1, len(columns)):
             raise ValueError(usage)
@@ -74,6 +105,9 @@ def block_of(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
         raise ValueError(
             f"{side.argument} has shape {frame.shape}. It needs from 1 to {MAX_COLUMNS:,} columns."
         )
+    if side.apart and len(frame.values) > 1:
+        sides = each_column(side, frame)
+        return Block.joined([block_of(each, each.data, scaled, checks) for each in sides])
     live = scaled > 0
     known = True if traced(live) else live
     columns = _columns(side, frame, known)

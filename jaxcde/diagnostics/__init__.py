@@ -6,7 +6,15 @@ flatters a model a little for each parameter tuned on those rows.
 
 from jaxcde.diagnostics.comparison import Comparison, compare
 from jaxcde.diagnostics.conformal import conformal_set
-from jaxcde.diagnostics.scores import coverage, crps, integrated_squared_error, log_score, pit
+from jaxcde.diagnostics.scores import (
+    coverage,
+    crps,
+    energy_score,
+    integrated_squared_error,
+    log_score,
+    pit,
+    ranks,
+)
 
 __all__ = [
     "Comparison",
@@ -14,7 +22,9 @@ __all__ = [
     "conformal_set",
     "coverage",
     "crps",
+    "energy_score",
     "integrated_squared_error",
     "log_score",
     "pit",
+    "ranks",
 ]

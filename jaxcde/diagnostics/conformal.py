@@ -1,13 +1,16 @@
 """Prediction sets that cover even if the model is wrong."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.data.arguments import read_levels, require
 from jaxcde.data.block import Block
 from jaxcde.diagnostics.rows import judged
+from jaxcde.distributions import vectors
 from jaxcde.distributions.answers import Local
-from jaxcde.distributions.distribution import Regions
+from jaxcde.distributions.distribution import Region, Regions
 from jaxcde.distributions.knots import cell_count
 from jaxcde.engine.arrays import namespace, real, to_host
 from jaxcde.engine.shapes import Data, Responses, Values
@@ -27,8 +30,8 @@ def conformal_set(
     max_count: int = 8,
     *,
     censored: Data = None,
-) -> Regions:
-    """For each x, intervals that hold its y with a chance of at least `level`.
+) -> Regions | Region:
+    """For each x, intervals, or a vector's `Region`, that hold y with a chance of at least `level`.
 
     They are the model's highest-density regions, at the level that m held-out rows show to be
     needed. The chance is over those rows and the new one, which must be exchangeable and unseen
@@ -37,11 +40,12 @@ def conformal_set(
     A `censored` held-out row counts as lying outside every smaller set.
     A `kernel_density` takes only `x_held`.
     """
-    check_density(model).sample.y.check_scalar("conformal_set", ordered=False)
+    several = check_density(model).sample.y.width > 1
     level = read_levels(level, "level", closed=False)
     if x_held is None:
         raise ValueError("x_held is missing. The guarantee needs rows that the model has not seen.")
-    scores = to_host(judged(_likelier, "table", model, x_held, y_held, censored))
+    judge, needs = (_likelier_draws, "draws") if several else (_likelier, "table")
+    scores = to_host(judged(judge, needs, model, x_held, y_held, censored))
     xp = namespace(scores, level)
     message = "The held-out rows have {count} missing value(s). Drop those rows."
     require(xp.isnan(scores).sum(), message, [])
@@ -57,3 +61,7 @@ def _likelier(density: Local, response: Block, y: Responses, censored: Array) ->
     """The mass of the values that are likelier than each."""
     table = density.table()
     return jnp.where(censored != 0, 1, map_items(table.mass_above, y[:, 0], cell_count()))
+
+
+def _likelier_draws(density: Any, response: Block, y: Responses, censored: Array) -> Values:
+    return vectors.likelier(density, response, y, censored)[:, 0]

@@ -18,7 +18,7 @@ from jaxcde.engine.shapes import Data, Responses
 from jaxcde.model import Model, runnable
 from jaxcde.queries.exact import Exact, left_out, with_last
 
-Judge = Callable[[Local, Block, Responses, Array], Array]  # The last says how each y is censored.
+Judge = Callable[[Any, Block, Responses, Array], Array]  # Of a density, y and its censoring.
 MAX_LEFT_OUT = 100_000
 
 

@@ -9,6 +9,7 @@ from jax import Array
 from jaxcde.data.arguments import read_levels
 from jaxcde.data.block import FARTHEST, Block
 from jaxcde.diagnostics.rows import check_own, held_out, judged, mean, shares_of
+from jaxcde.distributions import vectors
 from jaxcde.distributions.answers import Local, jump, log_likelihood, unseen
 from jaxcde.distributions.distribution import uniforms
 from jaxcde.engine.arrays import blank, namespace, rearranged, to_device, to_host, within
@@ -70,6 +71,19 @@ def crps(
     return _summary(judged(_crps, "table", model, x, y, censored), model, x, weights, per_row)
 
 
+def energy_score(
+    model: Model, x: Data = None, y: Data = None, *, weights: Data = None, per_row: bool = False
+) -> Array:
+    """E|Y − y| − E|Y − Y′|/2, by Euclid's distance in y's units. For one response it is `crps`."""
+    block = check_density(model).sample.y
+    if block.width == 1:
+        return crps(model, x, y, weights=weights, per_row=per_row)
+    block.check_ordered("energy_score")
+    if any(column.period for column in block.columns):
+        raise ValueError("energy_score needs an order, and y is periodic. Use log_score.")
+    return _summary(judged(vectors.energy, "draws", model, x, y, None), model, x, weights, per_row)
+
+
 def integrated_squared_error(
     model: Model,
     x: Data = None,
@@ -91,13 +105,31 @@ def integrated_squared_error(
 def pit(
     model: Model, x: Data = None, y: Data = None, *, censored: Data = None, key: Array | None = None
 ) -> Array:
-    """F(y|x) for each row, which is uniform if the model is right.
+    """F(y|x) for each row, which is uniform if the model is right. A vector has one a column.
 
     Where F jumps, and over the range of a `censored` y, a row gets a random point if there is a
     `key`, and else the middle.
     """
-    check_density(model).sample.y.check_scalar("pit")
-    below, above, _ = to_host(judged(_jump, "cdf", model, x, y, censored)).T
+    block = check_density(model).sample.y
+    block.check_ordered("pit")
+    judge = _jumps if block.width > 1 else _jump
+    found = to_host(judged(judge, "cdf", model, x, y, censored))
+    return _between(found[..., 0], found[..., 1], key)
+
+
+def ranks(model: Model, x: Data = None, y: Data = None, *, key: Array | None = None) -> Array:
+    """For each row, the level from which on `hdr` holds its y. It is uniform if the model is right.
+
+    Unlike `pit`, it judges how the columns of a vector depend on each other. Where y has a
+    probability, a row gets a random point of that if there is a `key`, and else the middle.
+    """
+    if check_density(model).sample.y.width == 1:
+        raise ValueError("ranks is for a vector y. For one response, use pit.")
+    below, above = to_host(judged(vectors.likelier, "draws", model, x, y, None)).T
+    return _between(below, above, key)
+
+
+def _between(below: Any, above: Any, key: Array | None) -> Array:
     place = 0.5 if key is None else to_host(uniforms(key, below.shape))
     return to_device(below + (above - below) * place)
 
@@ -111,11 +143,16 @@ def coverage(
     censored: Data = None,
     weights: Data = None,
 ) -> Array:
-    """The share of the rows that lie in their central interval of each `level`.
+    """The share of the rows that lie in their central interval of each `level`, or for a vector y
+    in their highest-density region.
 
     A `censored` row counts by the model's chance that it lies there.
     """
-    check_density(model).sample.y.check_scalar("coverage")
+    if check_density(model).sample.y.width > 1:
+        levels = read_levels(level, "level")[..., None]
+        first = to_host(judged(vectors.likelier, "draws", model, x, y, censored))[:, 0]
+        return _summary((first <= levels) + 0 * first, model, x, weights, False)
+    model.sample.y.check_ordered("coverage")
     tail = (1 - read_levels(level, "level")[..., None]) / 2
     below, above, hidden = to_host(judged(_jump, "cdf", model, x, y, censored)).T
     xp = namespace(below, tail)
@@ -168,3 +205,11 @@ def _squared_error(density: Local, response: Block, y: Responses, _: Array) -> V
 def _jump(density: Local, response: Block, y: Responses, censored: Array) -> Array:
     hidden = unseen(response, y, censored) != 0
     return jnp.stack([*jump(density, response, y, censored), 1.0 * hidden], 1)
+
+
+def _jumps(density: Any, response: Block, y: Responses, censored: Array) -> Array:
+    each = [
+        _jump(density.marginal([k]).table(0), column, y[:, k, None], censored)
+        for k, column in enumerate(response.each_column())
+    ]
+    return jnp.stack(each, 1)

@@ -60,14 +60,17 @@ class Blend(Density):
     def cdf(self, points: Values) -> Values:
         return self._average(lambda member: member.cdf(points))
 
+    def joint_cdf(self, points: Responses) -> Values:
+        return self._average(lambda member: member.joint_cdf(points))
+
     def expect(self, psi: Callable[[Response], Array], polynomial: bool = False) -> Array:
         return self._average(lambda member: member.expect(psi, polynomial))
 
     def draw(self, uniforms: Responses) -> Responses:
         if uniforms.shape[1] == 1:
             return super().draw(uniforms)
-        pick, uniforms = _pick(self.shares, uniforms)
-        return self._each(lambda member: member.draw(uniforms))[pick, jnp.arange(len(pick))]
+        chosen, uniforms = pick(self.shares, uniforms)
+        return self._each(lambda member: member.draw(uniforms))[chosen, jnp.arange(len(chosen))]
 
     def marginal(self, columns: Sequence[int]) -> Density:
         return Blend([member.marginal(columns) for member in self.members], self.shares)
@@ -85,20 +88,20 @@ class Pooled(Blend):
         return map_items(lambda x: ask(self.at(x)), self.x, self.cost * self.chunk)
 
     def draw(self, uniforms: Responses) -> Responses:
-        pick, uniforms = _pick(self.shares, uniforms)
+        chosen, uniforms = pick(self.shares, uniforms)
         return map_items(
             lambda i: self.at(i[0]).draw(i[1][None])[0],
-            (jax.tree.map(lambda a: a[pick], self.x), uniforms),
+            (jax.tree.map(lambda a: a[chosen], self.x), uniforms),
             self.cost,
         )
 
 
-def _pick(shares: Array, uniforms: Responses) -> tuple[Array, Responses]:
+def pick(shares: Array, uniforms: Responses) -> tuple[Array, Responses]:
     """The first uniform picks a member, and what is left of it is uniform again."""
     after = jnp.cumsum(shares)
-    pick = jnp.searchsorted(after, uniforms[:, 0] * after[-1])
-    rest = 1 + (uniforms[:, 0] * after[-1] - after[pick]) / shares[pick]
-    return pick, uniforms.at[:, 0].set(jnp.clip(rest, 1e-7, 1 - 1e-7))
+    chosen = jnp.searchsorted(after, uniforms[:, 0] * after[-1])
+    rest = 1 + (uniforms[:, 0] * after[-1] - after[chosen]) / shares[chosen]
+    return chosen, uniforms.at[:, 0].set(jnp.clip(rest, 1e-7, 1 - 1e-7))
 
 
 def log_average(log_densities: Array, shares: Array) -> Array:

@@ -5,12 +5,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcde.distributions.knots import Domain, Levels, cell_count, coarsened
 from jaxcde.distributions.table import Steps, Table, least_density
+from jaxcde.engine.arrays import real
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
 from jaxcde.engine.tiles import map_tiles
+
+DRAWS = 1024  # That stand for a vector's density in a region, and four times as many in a mean.
+
+
+def even_levels(count: int, width: int) -> Array:
+    """Kronecker's points in the unit cube. Any run of them spreads more evenly than random ones."""
+    primes = [p for p in range(2, 20 * width) if all(p % k for k in range(2, p)) and p != 5]
+    steps = np.append((5**0.5 - 1) / 2, np.sqrt(primes[: width - 1]))
+    return jnp.asarray((np.arange(0.5, count)[:, None] * steps % 1).clip(1e-6, 1 - 1e-6), real())
 
 
 class Density:
@@ -79,6 +90,11 @@ class Density:
     def cdf(self, points: Values) -> Values:
         return self.table().cdf(points)
 
+    def joint_cdf(self, points: Responses) -> Values:
+        """The chance that no column exceeds the point's."""
+        draws = self.draw(even_levels(4 * DRAWS, points.shape[1]))
+        return self.over(lambda point: (draws <= point).all(1).mean(), points)
+
     def quantile(self, levels: Values) -> Values:
         return self.table().quantile(levels)
 
@@ -87,8 +103,11 @@ class Density:
         return self.quantile(uniforms[:, 0])[:, None]
 
     def expect(self, psi: Callable[[Response], Array], polynomial: bool = False) -> Array:
-        """The mean of psi(point). `polynomial` promises one of at most third degree."""
+        """The mean of psi(point). `polynomial` promises a quadratic of each column by itself."""
         return self.table().expect(psi)
+
+    def by_draws(self, psi: Callable[[Response], Array], width: int) -> Array:
+        return jax.vmap(psi)(self.draw(even_levels(4 * DRAWS, width))).mean(0)
 
     def marginal(self, columns: Sequence[int]) -> "Density":
         raise ValueError('A marginal needs a mixture of kernels, with form="proper".')

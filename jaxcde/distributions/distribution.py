@@ -12,9 +12,9 @@ from jaxtyping import Float
 
 from jaxcde.data.arguments import check_count, read_levels, read_shares
 from jaxcde.data.block import Block
-from jaxcde.distributions import answers, blend
+from jaxcde.distributions import answers, blend, vectors
 from jaxcde.distributions.table import Table
-from jaxcde.engine.arrays import blank, epsilon, plain, real, rearranged, to_device, traced
+from jaxcde.engine.arrays import blank, epsilon, plain, real, rearranged, to_device, to_host, traced
 from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.programs import over_items, padded, padded_count, program
 from jaxcde.engine.pytree import Pytree, static
@@ -23,9 +23,11 @@ from jaxcde.engine.tiles import check_size, map_items
 
 
 class Modes(NamedTuple):
-    """Local maxima, from left to right and padded with NaN, and their number."""
+    """Local maxima, padded with NaN, and their number. They run from left to right, or for a vector
+    y from the highest down.
+    """
 
-    locations: Float[Array, "*m max_count"]
+    locations: Float[Array, "*m max_count"] | Float[Array, "*m max_count q"]
     count: Array  # type: ignore[assignment]
 
 
@@ -34,6 +36,30 @@ class Regions(NamedTuple):
 
     intervals: Float[Array, "*m max_count 2"]
     count: Array  # type: ignore[assignment]
+
+
+class Region(Pytree):
+    """For a vector y, the points whose density is at least a threshold."""
+
+    distribution: "Distribution"
+    log_threshold: Float[Array, "*m"] | Float[Array, "*m levels"]
+
+    @property
+    def threshold(self) -> Array:
+        """The least density in it."""
+        return jnp.exp(self.log_threshold)
+
+    def contains(self, y: Data, grid: bool = False) -> Array:
+        """Shaped as `log_pdf` is, with a last axis for several levels."""
+        logs, limits = to_host((self.distribution.log_pdf(y, grid), self.log_threshold))
+        axes = len(self.distribution.shape)
+        limits = limits.reshape(
+            limits.shape[:axes] + (1,) * (logs.ndim - axes) + limits.shape[axes:]
+        )
+        return to_device(logs.reshape(logs.shape + (1,) * (limits.ndim - logs.ndim)) >= limits)
+
+    def __repr__(self) -> str:
+        return f"Region of {', '.join(self.distribution.response.names('y'))}"
 
 
 class Question(NamedTuple):
@@ -134,8 +160,10 @@ class Distribution(Pytree):
         return self._at(Question(answers.log_pdf, "log_pdf"), y, grid)
 
     def cdf(self, y: Data, grid: bool = False) -> Float[Array, "*m"] | Float[Array, "*m k"]:
-        """The integral of `pdf` up to y."""
-        self.response.check_scalar("cdf")
+        """The integral of `pdf` up to y, in every column of a vector."""
+        self.response.check_ordered("cdf")
+        if self.response.width > 1:
+            return self._at(Question(vectors.cdf, "draws"), y, grid)
         return self._at(Question(answers.cdf, "cdf", (self.proper,)), y, grid)
 
     def quantile(self, q: Data) -> Float[Array, "*m"] | Float[Array, "*m k"]:
@@ -157,6 +185,15 @@ class Distribution(Pytree):
         self.response.check_numeric("variance")
         self.response.check_followed("variance")
         return self.ask(Question(answers.variance, "expect"))
+
+    def covariance(self) -> Float[Array, "*m q q"]:
+        """The covariance matrix of y's columns."""
+        self.response.check_numeric("covariance")
+        if self.response.width == 1:
+            return rearranged(lambda a: a[..., None, None], self.variance())
+        if any(column.period for column in self.response.columns):
+            raise ValueError("y has a periodic column, which has no covariance. Use expect.")
+        return self.ask(Question(vectors.covariance, "draws"))
 
     def expect(self, psi: Callable[[Array], Array]) -> Float[Array, "..."]:
         """The mean of a smooth psi(y), by quadrature."""
@@ -201,20 +238,19 @@ class Distribution(Pytree):
 
     def modes(self, max_count: int = 8) -> Modes:
         """The local maxima of the density, and their number."""
-        self.response.check_scalar("modes", ordered=False)
         self.response.check_precision("y")
-        locations, count = self.ask(
-            Question(answers.modes, options=(check_count(max_count, "max_count"),))
-        )
+        how = (vectors.modes, "draws") if self.response.width > 1 else (answers.modes, "table")
+        locations, count = self.ask(Question(*how, (check_count(max_count, "max_count"),)))
         return Modes(self.response.labelled(locations), count)
 
-    def hdr(self, level: Data, max_count: int = 8) -> Regions:
-        """The highest-density region: the shortest union of intervals with a mass of `level`."""
-        self.response.check_scalar("hdr", ordered=False)
+    def hdr(self, level: Data, max_count: int = 8) -> Any:
+        """The highest-density region of mass `level`: `Regions`, or for a vector y a `Region`."""
         return self.regions(read_levels(level, "level", closed=False), max_count)
 
-    def regions(self, levels: Array, max_count: int) -> Regions:
+    def regions(self, levels: Array, max_count: int) -> Regions | Region:
         # Also at a level of 1, which gives all of y's range.
+        if self.response.width > 1:
+            return Region(self, self._by_level(Question(vectors.thresholds, "draws"), levels))
         self.response.check_precision("y")
         question = Question(answers.regions, options=(check_count(max_count, "max_count"),))
         intervals, count = self._by_level(question, levels)
@@ -238,7 +274,7 @@ class Tabulated(Distribution):
         def for_each(leaf: Any) -> Any:
             return (jnp if traced(leaf) else np).broadcast_to(leaf, tables.scale.shape + leaf.shape)
 
-        return cls((tables, rearranged(for_each, response.replace(values=None, ties=None))), proper)
+        return cls((tables, rearranged(for_each, response.bare())), proper)
 
     @property
     def response(self) -> Block:

@@ -54,6 +54,19 @@ def _eliminated(matrix: Float[Array, "p p"], right: Float[Array, "p k"]) -> list
     )
 
 
+def cholesky(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
+    return jnp.tril(_eliminated(matrix, matrix[:, :0])[0].T)
+
+
+def whitener(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
+    """The inverse of a small matrix's Cholesky factor."""
+    return _eliminated(matrix, jnp.eye(len(matrix)))[1]
+
+
+def lower_inverse(lower: Float[Array, "p p"]) -> Float[Array, "p p"]:
+    return _substituted(lower.T, jnp.eye(len(lower))).T
+
+
 def _substituted(upper: Float[Array, "p p"], right: Float[Array, "p k"]) -> Array:
     def step(j: Array, done: Array) -> Array:
         k = len(upper) - 1 - j

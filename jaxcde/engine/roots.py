@@ -1,4 +1,4 @@
-"""The inverse of an increasing function."""
+"""The inverse of an increasing function, and the derivatives of a root."""
 
 from collections.abc import Callable
 from typing import Any
@@ -42,3 +42,21 @@ def invert(
         return tangent / jnp.where(slope == 0, jnp.inf, slope)
 
     return lax.custom_root(lambda t: function(t) - target, start, solve, divide)
+
+
+def implicit(function: Callable[[Array], Array], point: Array) -> Array:
+    """The point, with the derivatives that keep `function` of it constant.
+
+    Its Jacobian must be triangular or definite, so that elimination needs no pivoting.
+    """
+    size = len(point)
+
+    def eliminate(k: Array, both: Array) -> Array:
+        row = both[k] / jnp.where(both[k, k] == 0, jnp.inf, both[k, k])
+        return (both - both[:, k, None] * row).at[k].set(row)
+
+    def divide(linear: Callable[[Array], Array], tangent: Array) -> Array:
+        both = jnp.hstack([jax.jacfwd(linear)(jnp.zeros(size)), jnp.eye(size)])
+        return (lax.fori_loop(0, size, eliminate, both)[:, size:] * tangent).sum(1)
+
+    return lax.custom_root(function, point, lambda _, start: start, divide)

@@ -43,13 +43,17 @@ class Learned(Smoother, DensityModel):
     refused = ("kernel", "y_kernel", "clip", "fallback")
 
     @classmethod
-    def read(cls, x: Data, y: Data, options: Any) -> Sample:
+    def check_options(cls, options: Any) -> None:
         settings = read_settings(cls, options)
         if settings.form != "proper" or settings.engine == "mosaic":
             raise ValueError(
                 'This estimator has only form="proper", and no Mosaic kernel. Leave those options '
                 "out, or pass `fit` another estimator."
             )
+
+    @classmethod
+    def read(cls, x: Data, y: Data, options: Any) -> Sample:
+        cls.check_options(options)
         return read_sample(x, y, options, incomplete=cls.incomplete)
 
     @classmethod

@@ -107,7 +107,12 @@ def support_for(kernel: kernels.ColumnKernel | None, support: Any = None) -> Any
 
 
 def read_sample(
-    x: Any, y: Any, options: Any, direct: Settings | None = None, incomplete: bool = False
+    x: Any,
+    y: Any,
+    options: Any,
+    direct: Settings | None = None,
+    incomplete: bool = False,
+    apart: bool = False,
 ) -> Sample:
     """Read x and y. `direct` has the kernels that will act on them with no transform between."""
     x_support = support_for(direct.kernel if direct else None)
@@ -119,7 +124,7 @@ def read_sample(
         levels, y_levels = None, levels
     return read_rows(
         Side(x, "x", kinds, levels, x_support, incomplete=incomplete),
-        Side(y, "y", y_kind, y_levels, y_support, varied=True),
+        Side(y, "y", y_kind, y_levels, y_support, varied=True, apart=apart),
         options,
     )
 

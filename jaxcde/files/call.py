@@ -8,12 +8,14 @@ import numpy as np
 from jaxcde.data.block import Block
 from jaxcde.data.columns import Column
 from jaxcde.data.reading import Frame
+from jaxcde.data.side import Side, each_column
 from jaxcde.engine.arrays import to_host
 from jaxcde.estimators.adaptive import adaptive_kernel
 from jaxcde.estimators.base import Estimator
 from jaxcde.estimators.density import kernel_density
 from jaxcde.estimators.double_kernel import double_kernel
 from jaxcde.estimators.full_bandwidth import full_bandwidth
+from jaxcde.estimators.joint.model import JointMixture, joint_mixture
 from jaxcde.estimators.kriging.model import local_kriging
 from jaxcde.estimators.local_parametric import local_parametric
 from jaxcde.estimators.local_polynomial import local_polynomial
@@ -45,7 +47,7 @@ def describe(model: Model) -> dict[str, Any]:
         "x": _table(sample.x),
         "y": _table(sample.y),
         "support": sample.y.support if any(sample.y.bounded) else None,
-        "atoms": None if sample.y.atoms is None else sample.y.atoms[0],
+        "atoms": list(map(_atoms, sample.y.pieces)) or _atoms(sample.y),
         "censored": sample.censored,
         "weights": sample.weights,
         "groups": groups.values if groups and not groups.radius else None,
@@ -54,10 +56,15 @@ def describe(model: Model) -> dict[str, Any]:
     return {"data": data, "call": _call(model)}
 
 
+def _atoms(block: Block) -> Any:
+    return None if block.atoms is None else block.atoms[0]
+
+
 def _table(block: Block) -> dict[str, Any]:
     rows = block.rows() if block.absent is None else np.where(block.absent, np.nan, block.rows())
-    kind = {"kind": "count"} if block.counts else {}
-    return {"rows": rows, "columns": [vars(column) | kind for column in block.columns]}
+    kinds = [{"kind": "count"} if each.counts else {} for each in block.pieces]
+    kinds = kinds or [{"kind": "count"} if block.counts else {}] * block.width
+    return {"rows": rows, "columns": [vars(c) | kind for c, kind in zip(block.columns, kinds)]}
 
 
 def _call(model: Any) -> dict[str, Any]:
@@ -67,6 +74,12 @@ def _call(model: Any) -> dict[str, Any]:
             "constructor": "stack",
             "members": list(map(_call, model.members)),
             "shares": np.exp(logs - logs.max()),
+        }
+    if isinstance(model, JointMixture):
+        return {
+            "constructor": "joint_mixture",
+            "margins": list(map(_call, model.margins)),
+            "options": {"bandwidths": model.in_units(), "basis": model.basis},
         }
     if isinstance(model, Recorded):
         call = _call(model.rest)
@@ -91,14 +104,21 @@ def rebuild(description: dict[str, Any], own: list[type[Estimator]]) -> Model:
     shared = dict(description["data"])
     x, y = (_frame(**shared.pop(side)) for side in "xy")
 
-    def build(call: dict[str, Any]) -> Model:
+    def build(call: dict[str, Any], y: Frame, shared: dict[str, Any]) -> Any:
         name = call.get("constructor")
         if name == "stack":
-            return stack([build(member) for member in call["members"]], call["shares"])
+            return stack([build(member, y, shared) for member in call["members"]], call["shares"])
+        if name == "joint_mixture":
+            sides = each_column(Side(y, "y", support=shared["support"], atoms=shared["atoms"]), y)
+            margins = [
+                build(margin, side.data, shared | {"support": side.support, "atoms": side.atoms})
+                for margin, side in zip(call["margins"], sides)
+            ]
+            return joint_mixture(x, y, margins=margins, **shared, **call["options"])
         constructor: Any = CONSTRUCTORS[name] if name else _own(call["estimator"], own).build
         return constructor(*([x, y] if x.found else [y]), **shared, **call["options"])
 
-    return build(description["call"])
+    return build(description["call"], y, shared)
 
 
 def _frame(rows: np.ndarray, columns: list[dict[str, Any]]) -> Frame:

@@ -58,9 +58,8 @@ def reweighted(model: Any, multipliers: PerRow) -> Any:
     )
     if sample.x.width and isinstance(model, DensityModel) and model.proper:
         valid = valid & xp.all(multipliers >= 0)
-    return model.replace(
-        sample=model.sample.replace(**to_device({"weights": weights, "valid": valid}))
-    )
+    model = model.reweighted(to_device(weights))
+    return model.replace(sample=model.sample.replace(valid=to_device(valid)))
 
 
 @program(2)

@@ -1,12 +1,23 @@
 """Pictures, on matplotlib. They need the extra `plot`.
 
-Each function draws on `ax`, or on a new figure, and returns the axes. With several covariates,
-`along` names the one that varies. The others are held at `at`, a dictionary by name or position,
-or else at their median or commonest level. `x` and `y` are the values to draw at, by default over
-the bulk of the data.
+Each function draws on `ax`, or on a new figure, and returns the axes; `corner` makes a grid. With
+several covariates, `along` names the one that varies. The others are held at `at`, a dictionary by
+name or position, or else at their median or commonest level. `x` and `y` are the values to draw at,
+by default over the bulk of the data.
 """
 
 from jaxcde.plot.checks import band, calibration, search
+from jaxcde.plot.joint import contours, corner
 from jaxcde.plot.shapes import density, fan, regions, slices
 
-__all__ = ["band", "calibration", "density", "fan", "regions", "search", "slices"]
+__all__ = [
+    "band",
+    "calibration",
+    "contours",
+    "corner",
+    "density",
+    "fan",
+    "regions",
+    "search",
+    "slices",
+]

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxcde.data.reading import read
-from jaxcde.diagnostics import pit
+from jaxcde.diagnostics import pit, ranks
 from jaxcde.diagnostics.rows import shares_of
 from jaxcde.inference.curves import CURVES, Band, choose_curve
 from jaxcde.model import Model, check_model
@@ -82,17 +82,29 @@ def calibration(
     """How often y lies under each predicted quantile, on held-out rows or by leave-one-out.
 
     The shading holds the curve of a right model in at least 95% of samples of independent rows.
+    A vector y has a curve for each column, and one for how often its regions hold it.
     """
-    values = np.asarray(pit(model, x, y, censored=censored, key=jax.random.key(0)))
-    shares = np.asarray(shares_of(model, len(values), x is not None, None)) * ~np.isnan(values)
-    order, shares = np.argsort(values)[: np.count_nonzero(shares)], shares / shares.sum()
+    key, block = jax.random.key(0), check_model(model).sample.y
+    curves = np.atleast_2d(np.asarray(pit(model, x, y, censored=censored, key=key)).T)
+    if block.width > 1:
+        curves = np.vstack([curves, ranks(model, x, y, key=key)])
+    shares = np.asarray(shares_of(model, len(curves.T), x is not None, None)) * ~np.isnan(curves[0])
+    kept, shares = shares > 0, shares / shares.sum()
     ax, line = canvas(ax), np.array([0.0, 1.0])
     reach = np.sqrt(np.log(2 / 0.05) / 2 * (shares @ shares))  # Dvoretzky, Kiefer and Wolfowitz.
     ax.fill_between(line, line - reach, line + reach, color="0.9", linewidth=0)
     ax.plot(line, line, color="0.5", linewidth=1)
-    ax.step(np.r_[0, values[order], 1], np.r_[0, shares[order].cumsum(), 1], where="post")
+    lines = []
+    for values in curves[:, kept]:
+        order = np.argsort(values)
+        lines += ax.step(
+            np.r_[0, values[order], 1], np.r_[0, shares[kept][order].cumsum(), 1], where="post"
+        )
     ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="predicted level")
-    ax.set_ylabel(f"share of {response(model).name} below", **TEXT)
+    ax.set_ylabel(f"share of {'rows' if block.width > 1 else response(model).name} below", **TEXT)
+    if block.width > 1:
+        lines[-1].set(color="black", linewidth=2)
+        legend(ax, lines, [*block.names("y"), "joint regions"])
     return ax
 
 

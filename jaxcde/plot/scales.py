@@ -33,7 +33,7 @@ class Scale:
 
     def __init__(self, model: Model, block: Block, k: int, argument: str) -> None:
         self.column, self.name = block.columns[k], block.names(argument)[k]
-        self.counts = block.counts
+        self.counts = (block.pieces[k] if block.pieces else block).counts
         self.rows = block.rows()[np.asarray(model.sample.live), k]
         self.support, self.fences = np.asarray(block.support)[:, k], block.basis["fences"][:, k]
 
@@ -88,7 +88,8 @@ class Scale:
 
 def response(model: Model) -> Scale:
     if check_model(model).sample.y.width > 1:
-        raise ValueError(f"This picture needs one response, and model has {model.sample.y.width}.")
+        width = model.sample.y.width
+        raise ValueError(f"This picture needs one response, and model has {width}. Use corner.")
     return Scale(model, model.sample.y, 0, "y" if model.sample.x.width else "x")
 
 

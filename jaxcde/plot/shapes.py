@@ -11,7 +11,8 @@ from jaxcde.data.arguments import read_levels
 from jaxcde.model import Model, check_model
 from jaxcde.plot.scales import FEW, TEXT, Scale, Section, canvas, legend, response
 from jaxcde.queries.density import pdf
-from jaxcde.queries.quantiles import hdr, quantile
+from jaxcde.queries.exact import predict
+from jaxcde.queries.quantiles import quantile
 
 MOST_DOTS = 2000
 
@@ -96,7 +97,7 @@ def fan(
     ax: Axes | None = None,
 ) -> Axes:
     """The median, and the central intervals that hold each of the `levels`."""
-    scale, section, levels = response(model), Section(model, along, at, x), _descending(levels)
+    scale, section, levels = response(model), Section(model, along, at, x), descending(levels)
     q = np.r_[0.5, (1 - levels) / 2, (1 + levels) / 2]
     median, *ends = scale.places(quantile(model, section.points, q)).T
     ax, intervals = canvas(ax), np.reshape(ends, (2, len(levels), -1, 1)).transpose(2, 1, 3, 0)
@@ -115,8 +116,8 @@ def regions(
     ax: Axes | None = None,
 ) -> Axes:
     """The highest-density regions that hold each of the `levels`."""
-    scale, section, levels = response(model), Section(model, along, at, x), _descending(levels)
-    intervals = np.array(hdr(model, section.points, levels, max_count=16).intervals)
+    scale, section, levels = response(model), Section(model, along, at, x), descending(levels)
+    intervals = np.array(predict(model, section.points).hdr(levels, max_count=16).intervals)
     if scale.column.levels:
         intervals = scale.places(intervals)
     return _shade(canvas(ax), section, scale, intervals, levels, smooth=False)
@@ -126,8 +127,12 @@ def _unit(scale: Scale) -> str:
     return "probability" if scale.column.levels or scale.counts else "density"
 
 
-def _descending(levels: Any) -> np.ndarray:
+def descending(levels: Any) -> np.ndarray:
     return np.sort(np.atleast_1d(read_levels(levels, "levels", closed=False)))[::-1]
+
+
+def blues(count: int) -> np.ndarray:
+    return colormaps["Blues"](np.linspace(0.2, 0.5, count))
 
 
 def _shade(
@@ -141,7 +146,7 @@ def _shade(
         intervals, nan=np.nan, posinf=scale.rows.max(), neginf=scale.rows.min()
     )
     widths = np.full(len(places), 0.6) if apart else np.gradient(places)
-    colours = colormaps["Blues"](np.linspace(0.2, 0.5, len(levels)))
+    colours = blues(len(levels))
     for colour, ends in zip(colours, intervals.transpose(1, 0, 2, 3)):
         if smooth:
             ax.fill_between(places, *ends[:, 0].T, color=colour, linewidth=0)

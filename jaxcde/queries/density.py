@@ -34,6 +34,6 @@ def log_pdf(
 def cdf(
     model: Model, x: Data, y: Data = None, grid: bool = False
 ) -> Float[Array, "*m"] | Float[Array, "*m k"]:
-    """The integral of `pdf` up to y, with the same shapes."""
+    """The integral of `pdf` up to y, in every column of a vector, with the same shapes."""
     distribution, y = with_last(model, x, y)
     return distribution.cdf(y, grid)

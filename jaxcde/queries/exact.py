@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,12 @@ from jax import Array
 from jaxcde.data.arguments import read_shares
 from jaxcde.data.block import Block, Points
 from jaxcde.distributions.blend import Pooled
-from jaxcde.distributions.density import Density
+from jaxcde.distributions.density import DRAWS, Density
 from jaxcde.distributions.distribution import Distribution, Question, Tabulated
 from jaxcde.distributions.knots import cell_count
-from jaxcde.engine.arrays import blank, plain, real, rearranged, to_device, to_host
+from jaxcde.engine.arrays import blank, plain, real, rearranged, to_device, to_host, traced
 from jaxcde.engine.devices import home, sharded_map
-from jaxcde.engine.programs import padded_count, padded_size
+from jaxcde.engine.programs import over_items, padded_count, padded_size, program
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Data
 from jaxcde.engine.tiles import (
@@ -30,7 +30,8 @@ from jaxcde.engine.tiles import (
     map_tiles,
     tile_size,
 )
-from jaxcde.model import DensityModel, Lattice, Model, check_density, runnable
+from jaxcde.estimators.joint.model import JointMixture
+from jaxcde.model import DensityModel, Lattice, Model, check_density, padded, runnable
 from jaxcde.selection.losses import read_rows
 
 SLACK = 1e-6  # An error in a standardised density that a lattice may make, however small that is.
@@ -38,6 +39,19 @@ TABLES_AT_ONCE = 2**14
 LATTICE_POINTS = 2**22
 PRODUCT_ROWS = 32  # The x that share a matrix of kernels, at the least.
 PRODUCT_GAIN = 64  # How much faster a kernel is within that product.
+
+
+class Places(NamedTuple):
+    """What a `JointMixture` needs of each x."""
+
+    features: Array
+    bags: Array | None
+    tables: tuple[Any, ...]
+    bad: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.bad.shape
 
 
 class Exact(Distribution):
@@ -60,12 +74,17 @@ class Exact(Distribution):
     def shape(self) -> tuple[int, ...]:
         return self.items.shape
 
+    @property
+    def staged(self) -> bool:
+        """Whether all its answers come from its margins' tables."""
+        return isinstance(self.model, JointMixture) and not isinstance(self.items, Places)
+
     def runnable(self) -> Self:
         return self.replace(model=runnable(self.model))
 
     def ask(self, question: Question, *shared: Any, paired: tuple[Any, ...] = ()) -> Any:
         direct = {"pdf", "log_pdf", "cdf", "rows", *self.model.closed_forms}
-        if question.needs in direct or self.response.width > 1:
+        if not self.staged and (question.needs in direct or self.response.width > 1):
             return super().ask(question, *shared, paired=paired)
 
         def some(rows: Any) -> Any:
@@ -81,6 +100,8 @@ class Exact(Distribution):
         return to_device(jax.tree.map(lambda *p: np.concatenate(p), *parts), home(parts[0]))
 
     def tabulated(self) -> Distribution:
+        if self.staged:
+            return self._placed()
         if self.response.width > 1:
             return self
         check_size(3 * cell_count() * math.prod(self.shape) * real().itemsize)
@@ -91,7 +112,22 @@ class Exact(Distribution):
             tables, _ = self.ask(Question(_table, "rows", (refinement,)))
         return Tabulated.of(tables, self.response, self.proper)
 
+    def _placed(self) -> Distribution:
+        """Each margin's program serves the others too. What is left holds no more of the rows."""
+        if not self.shape:
+            return self[None]._placed()[0]
+        model: Any = self.model
+        tables = tuple(self.replace(model=m).tabulated().items[0] for m in model.margins)
+        rest = model.replace(margins=(), scored=None)
+        ready = self.replace(model=rest if traced(rest) else padded(rest))
+        features, bags, bad = over_items(
+            lambda items: _places(ready.replace(items=items)), self.items
+        )
+        return self.replace(items=Places(features, bags, tables, bad), model=model.rowless)
+
     def marginal(self, columns: Any) -> Distribution:
+        if self.staged:
+            return self._placed().marginal(columns)
         chosen = self.response.positions(columns, "columns")
         if self.response.width == 1:
             return self
@@ -103,23 +139,27 @@ class Exact(Distribution):
         return part.replace(items=self.pool[0], pool=None).pooled(self.pool[1])
 
     def pooled(self, weights: Data = None) -> Distribution:
-        if self.response.width == 1:
+        if self.staged or self.response.width == 1:
             return self.tabulated().pooled(weights)
         if not self.shape:
             return self
         shares = to_device(read_shares(weights, len(self)))
         return self.replace(items=self[0].items, pool=(self.items, shares))
 
-    def _where(self, items: Any) -> tuple[tuple[Array, ...], Array]:
+    def _where(self, items: Any) -> tuple[tuple[Any, ...], Array]:
         """The arguments of the model's densities, and which of them have no answer."""
         sample = self.model.sample
+        if isinstance(items, Places):
+            return items[:-1], items.bad
         if not isinstance(items, Points):
             return (sample.x.with_gaps(items), items), ~(sample.live[items] & sample.valid)
         x, bad = standardised(self.model, sample.x, items)
         return (x,), bad
 
     def _densities(self) -> Callable[..., Density]:
-        whole = self.model.densities(not isinstance(self.items, Points))
+        model: Any = self.model
+        placed = isinstance(self.items, Places)
+        whole = model.density if placed else model.densities(not isinstance(self.items, Points))
 
         def at(*where: Any) -> Density:
             return whole(*where) if self.columns is None else whole(*where).marginal(self.columns)
@@ -159,7 +199,8 @@ class Exact(Distribution):
             if paired and k == 1 and question.needs != "quantile"
             else min(max(tile_size(), PRODUCT_ROWS * model.cost), 32 * tile_size())
         )
-        each = model.cost * (k if question.needs in ("log_pdf", "quantile") else 1)
+        alone = question.needs in ("log_pdf", "quantile") or isinstance(self.items, Places)
+        each = model.cost * (DRAWS if question.needs == "draws" else k if alone else 1)
         size = min(budget // max(each, 1), tile_size() // max(SMALLEST_COST, k))
 
         def part(common: Any, rows: Any) -> Any:
@@ -194,7 +235,14 @@ class Exact(Distribution):
 
 
 def _table(density: Density, response: Block, refinement: int | None) -> Any:
-    return density.table(refinement), density.scalar_domain().refinement()
+    domain = density.domain
+    return density.table(refinement), domain.refinement() if domain else jnp.int32(0)
+
+
+@program()
+def _places(distribution: Exact) -> Any:
+    where, bad = distribution._where(distribution.items)
+    return *map_items(lambda one: distribution.model.place(*one), where, 1), bad  # type: ignore[attr-defined]
 
 
 def _on_lattice(

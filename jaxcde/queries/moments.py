@@ -54,6 +54,11 @@ def variance(model: Model, x: Data = None) -> Float[Array, "*m"] | Float[Array, 
     return exact(model, x).variance()
 
 
+def covariance(model: Model, x: Data = None) -> Float[Array, "*m q q"]:
+    """The covariance matrix of y's columns given x."""
+    return exact(model, x).covariance()
+
+
 def expect(model: Model, x: Data, psi: Callable[[Array], Array] | None = None) -> Array:
     """The mean of psi(y) given x, by quadrature. `psi` takes one y, and may return an array.
 

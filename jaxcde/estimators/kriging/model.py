@@ -30,7 +30,6 @@ from jaxcde.estimators.kriging.rows import (
     Arranged,
     arrange,
     fold_weights,
-    folds_of,
     responses,
 )
 from jaxcde.estimators.kriging.spans import NARROW, Pilot
@@ -182,7 +181,7 @@ class LocalKriging(Learned):
 
     def densities(self, robust: bool = False) -> Densities:
         sample, (folds, rows), params = self.sample, self._folds(), self.params["shape"]["mixture"]
-        own = folds_of(sample)
+        own = sample.folds(FOLDS)
 
         def at(x: Covariates, row: Row | None = None, tied: bool = False) -> Normals:
             where = expand(self.terms, sample.x.columns, x), rows.without(sample, row, robust)
@@ -219,7 +218,7 @@ class LocalKriging(Learned):
 
     def blind(self, rows: Rows) -> Array:
         """In a search, the row at position k goes to fold k mod `folds`. Is that blind to it?"""
-        return folds_of(self.sample)[rows] == np.arange(len(rows)) % FOLDS
+        return self.sample.folds(FOLDS)[rows] == np.arange(len(rows)) % FOLDS
 
     def _crossed_scores(self, rows: Any, robust: bool) -> Array:
         sample, (folds, arranged) = self.sample, self._folds()

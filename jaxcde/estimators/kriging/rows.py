@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jaxcde.data.sample import Sample
+from jaxcde.data.sample import GOLDEN, Sample
 from jaxcde.engine.linear import dot
 from jaxcde.engine.problem import Labels
 from jaxcde.engine.shapes import PerRow, Rows
@@ -30,23 +30,11 @@ from jaxcde.estimators.kriging.terms import (
 )
 
 FOLDS = 3
-GOLDEN = np.uint32(2654435769)  # 2³²/φ: its multiples spread evenly, however many are taken.
-
-
-def folds_of(sample: Sample) -> Rows:
-    """Each fold spans y evenly, whatever the rows' order. A group or a copy is never split."""
-    if sample.groups is not None:
-        return sample.units() % FOLDS
-    ranking, labels = sample.ranking(), sample.copies.values
-    numbers = jnp.cumsum(labels[ranking] == ranking) - 1
-    # Turned at random, so that the folds do not fall in step with a search's batches.
-    turns = ((numbers // FOLDS).astype("uint32") * GOLDEN >> 16).astype(int)
-    return jnp.zeros_like(numbers).at[ranking].set((numbers + turns) % FOLDS)[labels]
 
 
 def fold_weights(sample: Sample) -> Float[Array, "folds n"]:
     """Without each fold. A sample too small to spare one keeps a trace of it."""
-    kept = folds_of(sample) != np.arange(FOLDS)[:, None]
+    kept = sample.folds(FOLDS) != np.arange(FOLDS)[:, None]
     weights = sample.probabilities * sample.distinct_size
     return weights * jnp.where(kept, 1, 1e-3 * ((weights * kept).sum(1, keepdims=True) <= 0))
 

@@ -10,14 +10,13 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
-from jax.scipy.special import erfc, ndtri
 from jaxtyping import Float
 
+from jaxcde.distributions.normal import Span
 from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import PerRow, Scalar
 
 NARROW = 0.03  # In standard deviations. A shorter span counts as a point.
-TAIL = 5.0  # Beyond so many, a span is scored as if it began there, less a normal's fall.
 LEAST_INFORMATION = 0.02
 STEPS, RATE = 80, 0.25
 RELAXATION = 1.6  # A step of expectation maximisation falls short, and is safe up to twice itself.
@@ -27,44 +26,6 @@ LINE_PRIOR, PULL = 3.0, 0.05  # In nats: for the line's share, and for each log 
 class Pilot(NamedTuple):
     coefficients: Float[Array, " terms"]
     noise: Scalar
-
-
-class Truncated(NamedTuple):
-    """A standard normal between two points, mirrored by `sign` into the lower tail."""
-
-    sign: Array
-    low: Array
-    high: Array
-    shift: Array  # What brought a far span in to `TAIL`.
-
-    @classmethod
-    def of(cls, low: Array, high: Array) -> "Truncated":
-        sign = lax.stop_gradient(jnp.where(low + high > 0, -1.0, 1.0))
-        low, high = jnp.where(sign > 0, low, -high), jnp.where(sign > 0, high, -low)
-        shift = jnp.maximum(-TAIL - high, 0)
-        low, high = (jnp.clip(end + shift, -2 * TAIL, 2 * TAIL) for end in (low, high))
-        return cls(sign, jnp.minimum(low, high - NARROW), high, shift)
-
-    @property
-    def mass(self) -> Array:
-        return _below(self.high) - _below(self.low)
-
-    def log_mass(self) -> Array:
-        return jnp.log(self.mass) - self.shift * (TAIL + self.shift / 2)
-
-    def moments(self) -> tuple[Array, Array]:
-        """The mean, and 1 less the variance."""
-        low, high = (jax.scipy.stats.norm.pdf(end) / self.mass for end in (self.low, self.high))
-        mean = low - high
-        return self.sign * (mean - self.shift), mean**2 + self.high * high - self.low * low
-
-    def quantile(self, levels: Array) -> Array:
-        found = ndtri(jnp.minimum(_below(self.low) + levels * self.mass, 1 - 1e-6))
-        return self.sign * (jnp.clip(found, self.low, self.high) - self.shift)
-
-
-def _below(z: Array) -> Array:
-    return erfc(-z * 0.5**0.5) / 2
 
 
 def fit_pilot(
@@ -91,7 +52,7 @@ def fit_pilot(
         shares, moved = jnp.exp(logs), dot(basis, dot(own, root))
         (low, high), point = dot(ends, shares) - moved, dot(points, shares) - moved
         exact = jnp.log(dot(slopes, shares)) - point**2 / 2
-        scores = jnp.where(narrow, exact, Truncated.of(low, high).log_mass())
+        scores = jnp.where(narrow, exact, Span.of(low, high, NARROW).log_mass())
         prior = dot(ridge, (dot(fitted, shares) + dot(own, root)) ** 2) / 2
         prior += PULL * ((logs - start) ** 2).sum() - LINE_PRIOR * jax.nn.softmax(logs - start)[0]
         return prior - dot(weights, scores)
@@ -119,7 +80,7 @@ class Working(NamedTuple):
 
 def working(pilot: Pilot, means: PerRow, spans: Array, points: PerRow, strata: PerRow) -> Working:
     low, high = (spans.T - means) / pilot.noise
-    truncated = Truncated.of(low, high)
+    truncated = Span.of(low, high, NARROW)
     pull, information = truncated.moments()
     information = jnp.clip(information, LEAST_INFORMATION, 1)
     steps = pull / information, truncated.quantile(strata)

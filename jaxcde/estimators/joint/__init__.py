@@ -1,0 +1,1 @@
+"""`joint_mixture`, the default for a vector y."""
