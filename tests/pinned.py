@@ -45,7 +45,7 @@ TUNED = {
     "trend_kernel": lambda: cde.fit(TABLE, WAGE, cde.trend_kernel, **RICH),
     "ensemble": lambda: cde.fit(TABLE, WAGE, cde.ensemble, **RICH),
     "grouped_ensemble": lambda: cde.fit(FEW, WAGE, cde.ensemble, **PLAIN),
-    "vector_ensemble": lambda: cde.fit(FEW, PAIR, weights=WEIGHTS),
+    "vector_ensemble": lambda: cde.fit(FEW, PAIR, cde.ensemble, weights=WEIGHTS),
     "ordered_ensemble": lambda: cde.fit(FEW, PAID, y_kind="ordered", weights=WEIGHTS),
     "stack": lambda: cde.select(
         cde.stack([cde.double_kernel(FEW, WAGE, **PLAIN), cde.adaptive_kernel(FEW, WAGE, **PLAIN)])

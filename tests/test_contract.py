@@ -161,7 +161,7 @@ def test_a_vector_response(name):
     draws = np.asarray(cde.sample(jax.random.key(0), model, 0.5, 2000))
     assert abs(draws.prod(1).mean() - product) < 4 * draws.prod(1).std() / 2000**0.5
     with pytest.raises(ValueError, match="one response"):
-        cde.cdf(model, 0.5, [0, 0])
+        cde.quantile(model, 0.5, 0.5)
 
 
 def test_a_plain_density_answers_without_covariates():

@@ -68,7 +68,7 @@ class Density:
 
     def scalar_domain(self) -> Domain:
         if self.domain is None:
-            raise ValueError("This model can answer that for one response only. Fit each column.")
+            raise ValueError("This model can answer that for one response only. Take a `marginal`.")
         return self.domain
 
     def table(self, refinement: int | None = None) -> Table:

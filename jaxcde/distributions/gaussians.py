@@ -153,7 +153,7 @@ class Gaussians(Density, Pytree):
         points = placed(normal.score(uniforms))
         if box is None:
             return points
-        seed = lax.bitcast_convert_type(uniforms.sum().astype("float32"), "uint32")
+        seed = lax.bitcast_convert_type(uniforms[0, -1].astype("float32"), "uint32")
         keys = jax.random.split(jax.random.key(seed), RETRIES + 1)
 
         def retry(points: Responses, fresh: Responses) -> Responses:

@@ -159,7 +159,8 @@ def joint_mixture(
     sample, sides = _read(x, y, options)
     basis, given = options.get("basis") or {}, options.get("bandwidths")
     if "experts" in basis or given is not None:
-        return _rebuilt(sample, basis, given, _checked(margins or (), sample))
+        given_margins = _checked(margins, sample) if isinstance(margins, Sequence) else ()
+        return _rebuilt(sample, basis, given, given_margins)
     if traced(sample, margins if isinstance(margins, Sequence) else ()):
         raise ValueError(
             "joint_mixture tunes itself, so like fit it cannot be traced. Under jit or vmap, give "
