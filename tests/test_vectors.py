@@ -202,6 +202,21 @@ def test_bootstrap_draws_vary_as_estimates_do(model):
 
 
 @pytest.mark.study
+def test_it_stacks_with_a_kernel_estimator(model, tmp_path):
+    both = cde.stack([cde.double_kernel(*normals(3000)), model], [1, 3])
+    cde.save(tmp_path / "model.cde", both)
+    each = [cde.pdf(member, AT, TRUTH.mean) for member in (both.members[0], model)]
+    found = cde.pdf(cde.load(tmp_path / "model.cde"), AT, TRUTH.mean)
+    assert_allclose(found, np.average(each, weights=[1, 3]), 1e-3)
+
+
+@pytest.mark.parametrize("n", [2, 5, 12])
+@pytest.mark.study
+def test_a_handful_of_rows(n):
+    assert diagnostics.log_score(cde.joint_mixture(*normals(n)), *normals(200, 1)) < 15
+
+
+@pytest.mark.study
 def test_numpyro_keeps_to_the_box(boxed):
     def program():
         numpyro.sample("y", cde.numpyro.ConditionalDensity(boxed, 0.0))

@@ -89,6 +89,10 @@ class Block(Pytree):
         """Without its rows."""
         return self.replace(values=None, ties=None, absent=None)
 
+    def whole(self) -> Self:
+        """As if its columns had been read together, if that would have made no difference."""
+        return self.replace(pieces=()) if all(piece.smooth for piece in self.pieces) else self
+
     def each_column(self) -> list["Block"]:
         return [self.select([k]) for k in range(self.width)]
 

@@ -17,7 +17,7 @@ from jaxcde.engine.arrays import namespace, to_device, to_host, traced
 from jaxcde.engine.linear import weighted_sum
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import same_structure, static
-from jaxcde.engine.shapes import Covariates, Rows, Scalar
+from jaxcde.engine.shapes import Covariates, PerRow, Rows, Scalar
 from jaxcde.engine.tiles import map_items
 from jaxcde.model import (
     Densities,
@@ -61,7 +61,12 @@ class Stack(DensityModel):
 
     @property
     def learned(self) -> bool:  # type: ignore[override]
-        return any(member.learned for member in self.bare)
+        return any(member.learned for member in self.bare) and not self._needs_all_rows
+
+    @property
+    def _needs_all_rows(self) -> bool:
+        """A member that came tuned knows its rows by their positions."""
+        return any(member.tuned for member in self.bare)
 
     @property
     def closed_forms(self) -> set[str]:
@@ -70,6 +75,10 @@ class Stack(DensityModel):
     def densities(self, robust: bool = False) -> Densities:
         makers, shares = [member.densities(robust) for member in self.members], self.shares
         return lambda x, row=None, tied=False: Blend([at(x, row, tied) for at in makers], shares)
+
+    def reweighted(self, weights: PerRow) -> Self:
+        bare = _bare([member.reweighted(weights) for member in self.members])
+        return super().reweighted(weights).replace(bare=bare)
 
     def prepared(self) -> Self:
         return self.replace(bare=_bare([member.prepared() for member in self.members]))
@@ -114,7 +123,8 @@ class Stack(DensityModel):
         lines = [f"{share:4.0%} {m.name}" for share, m in zip(self.shares.tolist(), self.members)]
         if self.sample.x.width > 1:
             few = len(self.sample) <= RELEVANCE_SAMPLE
-            model = self if few else moved_to(self, self.sample.thinned(RELEVANCE_SAMPLE))
+            whole = few or self._needs_all_rows
+            model = self if whole else moved_to(self, self.sample.thinned(RELEVANCE_SAMPLE))
             relevance, names = np.asarray(_relevance(runnable(model))), self.sample.x.names("x")
             order = [k for k in np.argsort(-relevance) if relevance[k] > 0.05 * max(1, *relevance)]
             lines.append(
@@ -167,6 +177,8 @@ def stack(members: Sequence[Model], shares: Any = None) -> Stack:
     )
     if any(each.x.absent is None for each in samples):
         samples = [each.replace(x=each.x.closed()) for each in samples]
+    if not all(each.y.pieces for each in samples):
+        samples = [each.replace(y=each.y.whole()) for each in samples]
     sample = samples[0]
     for other in samples[1:]:
         same = same_structure(other, sample) and len(other) == len(sample)

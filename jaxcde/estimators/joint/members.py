@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import to_host
-from jaxcde.estimators.joint.experts import BAGS, Experts, Layers, blind_bags, points
+from jaxcde.estimators.joint.experts import BAGS, Experts, Layers, Mixture, blind_bags, points
 from jaxcde.estimators.joint.features import features_at, jitter_of
 from jaxcde.estimators.joint.judging import LOWEST, Judged, judge
 from jaxcde.estimators.joint.margins import normal_scores
@@ -73,31 +73,29 @@ class Growing:
         self.places, self.weights = places[blind[:judged].T, range(judged)], rows.weights[:judged]
         self.member, self.features = Member(layers, [], (rows.rows[:n], y)), self.bags.count - 1
 
-    def add(self, *plans: Plan) -> list[float]:
-        """Their mean scores."""
+    def add(self, *plans: Plan | Mixture) -> float:
+        """The best of their mean scores."""
 
-        def fitted(plan: Plan) -> Judged:
-            mixture = self.bags.fitted(plan)
+        def fitted(plan: Plan | Mixture) -> Judged:
+            mixture = self.bags.fitted(plan) if isinstance(plan, Plan) else plan
             return judge(mixture, self.held, self.places, self.weights, self.q, self.box)
 
         self.member.mixtures.extend(found := _each(fitted, plans))
-        return [np.average(each.scores, weights=self.weights) for each in found]
+        return max(np.average(each.scores, weights=self.weights) for each in found)
 
     def start(self) -> tuple[float, float]:
         """The best scores of single normals and of small mixtures."""
         counts = sorted({min(self.features, 2), self.features})
         small = Plan(SMALL, 0, by_y=True), *(Plan(SMALL, count) for count in counts)
-        scores = self.add(Plan(1, self.features), Plan(1, 0), *small)
-        return max(scores[:2]), max(scores[2:])
+        return self.add(*self.bags.normals()), self.add(*small)
 
     def grow(self, single: float, small: float) -> None:
         """Large mixtures are tried only if the small gain on single normals."""
         n = len(self.member.rows[1])
         most = int(min(COMPONENTS_A_ROOT * n**0.5, n / (4 * (self.features + self.q)), MOST))
         if most > SMALL and small > single + PROMISING:
-            self.add(
-                Plan(most, self.features, True), Plan(max(most // 2, SMALL + 1), self.features)
-            )
+            half = max(most // 2, SMALL + 1)
+            self.add(Plan(most, self.features, by_y=True), Plan(half, self.features))
 
 
 class Shuffled:
@@ -125,7 +123,10 @@ class Shuffled:
         single, small = best.start()
         if len(y) >= NETWORK_ROWS and self.features.shape[1] >= FEWEST_SUMMARIES:
             found["summarised"] = other = Growing(self, y, "summarised")
-            scores = other.add(Plan(1, other.features), Plan(SMALL, other.features, by_y=True))
+            scores = (
+                other.add(other.bags.normals()[0]),
+                other.add(Plan(SMALL, other.features, True)),
+            )
             if max(scores) > max(single, small):
                 best, (single, small) = other, scores
         best.grow(single, small)

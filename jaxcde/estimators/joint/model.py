@@ -28,9 +28,10 @@ from jaxcde.estimators.kriging.model import LocalKriging
 from jaxcde.estimators.kriging.terms import Terms, terms_of
 from jaxcde.estimators.options import Options, assemble, read_sample, read_settings
 from jaxcde.estimators.stack import SHARE_LIMIT
-from jaxcde.model import Densities, DensityModel, SearchSpace, brief
+from jaxcde.model import Densities, DensityModel, SearchSpace
 
 MAX_RESPONSES = 32
+DESCRIBED = 8  # The most margins that are printed.
 TITLES = {
     "coupled": "a model of each column, coupled by",
     "direct": "in x and y,",
@@ -77,17 +78,16 @@ class JointMixture(DensityModel):
             for name, (layers, mixtures) in self.experts.items()
         }
         own = {"terms": tuple(self.terms), "experts": experts, "scored": self.scored}
-        return {"x": x.basis, "y": [column.basis for column in y.pieces]} | to_host(own)
+        return {"x": x.basis, "y": [column.basis for column in y.each_column()]} | to_host(own)
 
     def details(self) -> list[str]:
         lines, names = [], self.sample.y.names("y")
         for name, shares in self.in_units().items():
             sizes = [len(mixture.log_weights.T) for mixture in self.experts[name].mixtures]
-            lines.append(
-                f"{shares.sum():4.0%} {TITLES[name]} mixtures of up to {max(sizes)} normals"
-            )
-        described = [f"{name}: {margin.details()[-1]}" for name, margin in zip(names, self.margins)]
-        return lines + described[:8] + [brief(names[8:], 0).strip()] * (len(described) > 8)
+            kind = f"mixtures of up to {max(sizes)} normals" if max(sizes) > 1 else "one normal"
+            lines.append(f"{shares.sum():4.0%} {TITLES[name]} {kind}")
+        margins = zip(names, self.margins[:DESCRIBED])
+        return lines + [f"{name}: {line}" for name, margin in margins for line in margin.details()]
 
     def place(self, x: Covariates, row: Row | None = None) -> tuple[Array, Array | None]:
         """What `density` needs of an x, besides the margins' tables."""

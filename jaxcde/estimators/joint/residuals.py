@@ -10,6 +10,7 @@ TIED = 0.02  # The largest share of the rows that may repeat a value of y.
 HEAVY = 6.0  # The largest kurtosis of a column of y.
 WIDEST, CELLS = 128, 8  # Covariates, and the cells into which each is cut.
 LEAST_GAIN = 0.1  # A share of one column's residual variance, which is about 0.05 nats.
+UNEVEN = 0.03  # Kolmogorov's distance, beyond what chance gives.
 CHANCE = 3.0  # Standard errors.
 
 
@@ -29,8 +30,13 @@ def simulated(sample: Sample) -> bool:
 
 
 def structured(x: np.ndarray, levels: np.ndarray) -> bool:
-    """Whether an additive model, or the nearest row, predicts a column of held-out PIT values."""
+    """Whether a column of held-out PIT values is not uniform, or can be predicted.
+
+    An additive model and the nearest row each try.
+    """
     n, residuals = len(x), levels - 0.5
+    if abs(np.sort(levels, 0) - np.linspace(0, 1, n)[:, None]).max() > UNEVEN + 1.5 / n**0.5:
+        return True
     cells = x.argsort(0).argsort(0) * CELLS // n
     basis = np.eye(CELLS)[cells].reshape(n, -1)
     targets = np.hstack([residuals, abs(residuals)])

@@ -21,6 +21,8 @@ STEPS, RATE = 2000, 0.4  # Each is divided by the number of columns.
 DRAWN_SHARE = 4  # One row in so many gets a draw, which then counts so many times.
 PULL = 0.1  # Towards where Adam starts: nats over the whole sample, for a unit's square.
 POOLED = 0.02  # The rows' worth of the pooled covariance in each. A small component gets more.
+SPARE = 2.0  # How fast an added variance fades with the rows for each column.
+SHRINKAGE = 4.0  # The rows for each column of y at which its correlations are halved.
 RIDGE = 2e-6  # Of a second moment: what float32 resolves.
 FLOOR = -30.0  # Of the log of a share, which keeps it from being subnormal and slow.
 
@@ -64,19 +66,28 @@ class Bags:
         """The last q columns are y. With a `trend`, every mixture follows one."""
         self.weights, self.box, self.y = weights, box, z[:, -q:].astype("float32")
         self.columns, self.count = np.arange(z.shape[1]), z.shape[1] - q
-        whole = (z * weights[:, None]) @ z.mT / weights.sum(1)[:, None, None]
-        of_x = (self.columns > 0) & (self.columns < self.count)
-        self.frame = whitened(whole * (trend | (of_x == of_x[:, None])))
+        self.sizes, of_x = (
+            weights.sum(1)[:, None, None],
+            (self.columns > 0) & (self.columns < self.count),
+        )
+        # With no more rows than columns, they would lie in a plane.
+        self.spare = np.eye(z.shape[1]) * np.exp(-SPARE * self.sizes / z.shape[1])
+        self.whole = (z * weights[:, None]) @ z.mT / self.sizes + self.spare * (self.columns > 0)
+        self.apart = self.whole * (of_x == of_x[:, None])
+        self.frame = whitened(self.whole if trend else self.apart)
         self.z = (self.frame @ z).astype("float32")
+
+    def normals(self) -> list[Mixture]:
+        """One with a trend, one without, and one whose correlations are shrunk too."""
+        shrunk = 1 / (1 + self.sizes / (SHRINKAGE * len(self.y[0])))
+        weak = self.apart * np.where(np.eye(len(self.columns)), 1, 1 - shrunk)
+        each = whitened(np.stack([self.whole, self.apart, weak]))[:, :, None]
+        return [Mixture(np.zeros(own.shape[:2]), own) for own in each]
 
     def fitted(self, plan: Plan) -> Mixture:
         free = (self.columns <= plan.features) | (self.columns >= self.count)
         free, rng = free & free[:, None], np.random.default_rng(plan)
-        if plan.size == 1:
-            z, weights = self.z.astype(float), self.weights[:, None]
-            mixture = self.maximised((z * weights @ z.mT)[:, None], free)
-        else:
-            mixture = self.refined(self.expectation_maximisation(plan, free, rng), free, rng)
+        mixture = self.refined(self.expectation_maximisation(plan, free, rng), free, rng)
         return mixture._replace(whiteners=mixture.whiteners @ self.frame[:, None])
 
     def chosen(self, count: int, rng: Generator) -> Float[np.ndarray, "bags count"]:
@@ -104,10 +115,11 @@ class Bags:
         scatter = (moments - sizes * centre) * np.outer(*[self.columns > 0] * 2)
         pooled = scatter.sum(1, keepdims=True) / sizes.sum(1, keepdims=True)
         prior = POOLED + p * np.exp(-2 * sizes / p)
-        own = np.where(free, centre + (scatter + prior * pooled) / (sizes + prior), np.eye(p))
-        return Mixture(
-            *(a.astype("float32") for a in (np.log(sizes[..., 0, 0] + 0.1), whitened(own)))
+        own = (scatter + prior * pooled) / (sizes + prior) + self.spare[:, None] * (
+            self.columns > 0
         )
+        whiteners = whitened(np.where(free, centre + own, np.eye(p)))
+        return Mixture(np.log(sizes[..., 0, 0] + 0.1, dtype="float32"), whiteners.astype("float32"))
 
     def refined(self, start: Mixture, free: np.ndarray, rng: Generator) -> Mixture:
         """The parameters are steps of the log weights, and triangular factors on the whiteners."""
@@ -118,7 +130,7 @@ class Bags:
         rates = (rates[:, None] * free * np.tri(p)).astype("float32")
         adam, pull = (
             Adam(RATE / (p - 1), turns * ROUNDS),
-            float(2 * PULL / self.weights.sum(1).mean()),
+            float(2 * PULL / self.sizes.mean()),
         )
         params, factor = np.zeros_like(start.whiteners), np.eye(p, dtype="float32")
         mixture, back = start, start.whiteners.mT.copy()
