@@ -1,5 +1,6 @@
 """A vector y: joint_mixture, and the joint queries of any estimator."""
 
+import contextlib
 import functools
 
 import jax
@@ -273,6 +274,20 @@ def test_a_network_finds_what_no_projection_shows():
     assert "network" in str(model)
     best = diagnostics.log_score(ideal, summed(new_x), new_y)
     assert diagnostics.log_score(model, new_x, new_y) < best + 0.08
+
+
+@pytest.mark.parametrize("curve", [np.sign, np.sin, np.positive])
+def test_only_curves_call_for_margins(curve):
+    x, y = normals(1500)
+    y, called = y + 5 * curve(2 * x), []
+
+    def margin(x, y, **options):
+        called.append(y)
+        raise InterruptedError
+
+    with contextlib.suppress(InterruptedError):
+        cde.joint_mixture(x, y, margins=margin)
+    assert bool(called) == (curve is not np.positive)
 
 
 @pytest.mark.parametrize(("n", "d"), [(30, 10), (100, 3)])

@@ -151,7 +151,7 @@ class Shuffled:
         found = [each.levels.T for member in members for each in member.mixtures]
         levels = np.tensordot(np.concatenate(self.shares(members)), found, 1)
         with threadpool_limits(1, "blas"):
-            return not structured(self.x[:JUDGED], levels)
+            return not structured(self.x[:JUDGED], members[0].rows[1][:JUDGED], levels)
 
     def shares(self, members: Sequence[Member]) -> list[np.ndarray]:
         """Of each member's mixtures, by expectation maximisation. The slightest drop out."""
