@@ -56,6 +56,7 @@ GAPS = TABLE.assign(
 )
 SINCE_VERSION_2 = {
     "local_kriging": lambda: cde.fit(GAPS, WAGE, groups=GROUPS, **RICH),
+    "joint_mixture": lambda: cde.fit(FEW, PAIR, weights=WEIGHTS),
     "variable_density": lambda: cde.fit(WAGE, **PLAIN),
 }
 
@@ -70,8 +71,9 @@ def answers(name, model):
     out["mean"] = cde.mean(model, x)
     if name == "kernel_regression":
         return out
-    y = {"vector_ensemble": PAIR, "ordered_ensemble": PAID}.get(name, WAGE)[:6]
+    several = model.sample.y.width > 1
+    y = (PAIR if several else PAID if name == "ordered_ensemble" else WAGE)[:6]
     out["log_pdf"] = cde.log_pdf(model, x, y)
-    if name != "vector_ensemble":
+    if not several:
         out |= {"cdf": cde.cdf(model, x, y), "quantile": cde.quantile(model, x, [0.1, 0.5, 0.9])}
     return out

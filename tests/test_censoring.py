@@ -60,6 +60,7 @@ def test_both_sides_give_turnbulls_estimate():
 
 
 @every_estimator
+@pytest.mark.study("default")
 def test_survival_is_near_the_truth_and_unknown_past_the_follow_up(name):
     model = cde.fit(X, Y, ESTIMATORS[name], censored=CENSORED)
     at, new = np.array([-1.0, 0.0, 1.0]), (ALL_X[N:], ALL_Y[N:])

@@ -170,6 +170,7 @@ def test_more_levels_than_the_limit():
     assert held_out(cde.fit(x[:11_000], y[:11_000]), x[11_000:], y[11_000:])[0] < NOISE + 0.05
 
 
+@pytest.mark.study
 def test_it_extrapolates_with_ever_wider_intervals():
     rng = np.random.default_rng(0)
     x = rng.random(200)

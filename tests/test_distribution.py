@@ -33,7 +33,7 @@ def predicted(name="double_kernel"):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.study("bounded")
+@pytest.mark.study("bounded", "default")
 def test_a_table_agrees_with_the_exact_functions(name):
     model, table = predicted(name)
     for query, rtol, atol in (("pdf", 2e-3, 1e-5), ("log_pdf", 2e-3, 2e-3), ("cdf", 0, 1e-5)):

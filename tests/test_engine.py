@@ -135,6 +135,7 @@ def scratch_bytes(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
+@pytest.mark.study
 def test_memory_is_linear():
     x, y = (jnp.asarray(a, "f4") for a in ref.data(100_000))
     model = cde.double_kernel(x, y)

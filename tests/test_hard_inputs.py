@@ -54,6 +54,7 @@ DAMAGED = {
 @every_estimator
 @pytest.mark.parametrize("damage", DAMAGED)
 @pytest.mark.optimised("default", "ensemble")
+@pytest.mark.study("default")
 def test_a_damaged_copy_scores_like_the_clean_sample(name, damage):
     allowed = 1e-3 if "nudged" in damage else 0.05
     assert abs(score(fit(name, *DAMAGED[damage])) - score(clean(name))) < allowed
@@ -73,6 +74,7 @@ def test_copies_do_not_shrink_the_bandwidths(name):
 
 @every_estimator
 @pytest.mark.optimised("default", "ensemble")
+@pytest.mark.study("default")
 def test_an_atom_leaves_the_continuous_part_well_fitted(name):
     kept = np.arange(200) % 5 == 0
     model = fit(name, X, np.where(kept, Y + 6, 0))
@@ -139,7 +141,7 @@ def test_integers_lists_and_read_only_arrays():
 
 @every_estimator
 @pytest.mark.optimised("default", "ensemble")
-@pytest.mark.study("default")
+@pytest.mark.study("default", "quantile_copula")
 def test_degenerate_covariates(name):
     noise = RNG().normal(size=2200)
     for extra, test_extra in [(0 * X, 0 * TEST_X), (noise[:200], noise[200:]), (2 * X, 2 * TEST_X)]:
@@ -227,6 +229,7 @@ def test_a_discrete_response(name, kind):
         ]
 
 
+@pytest.mark.study
 def test_a_discrete_copula_tunes():
     y, test_y = (np.digitize(values, [-1, 0, 1]) for values in (Y, TEST_Y))
     scores = [score(fit(name, X, y, y_kind="ordered"), y=test_y) for name in ESTIMATORS[:2]]

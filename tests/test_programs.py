@@ -43,6 +43,7 @@ def session(estimator, n, m, names, levels, weights=None):
 
 
 @pytest.mark.parametrize("estimator", [cde.double_kernel, None])
+@pytest.mark.study
 def test_a_nearby_size_with_other_names_and_levels_compiles_nothing(estimator):
     with compilations() as first:
         session(estimator, 100, 9, "ab", ["p", "q", "r"])

@@ -302,7 +302,7 @@ def test_the_lattice_agrees_with_exact_sums(kind):
 
 BAD = {
     "not whole numbers": lambda: cde.fit(X, abs(E), y_kind="count"),
-    "need one numeric response": lambda: cde.fit(X, np.c_[X, E], atoms=[0]),
+    "need one numeric response": lambda: cde.double_kernel(X, np.c_[X, E], atoms=[0]),
     "a count is 'continuous'": lambda: cde.fit(VISITS[:N], E, kinds="count"),
     "distinct and within": lambda: cde.double_kernel(X, abs(E), atoms=[-1], support=(0, None)),
     "fewer than 2 values": lambda: cde.double_kernel(X, 2.5 * (E > 0), atoms=[0]),

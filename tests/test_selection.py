@@ -105,6 +105,7 @@ def test_the_shortcuts_of_a_large_search_cost_little(estimator, monkeypatch):
     assert cde.log_pdf(quick, *held).mean() > cde.log_pdf(full, *held).mean() - 0.03
 
 
+@pytest.mark.study
 def test_a_search_on_batches_that_diverges_or_stops_short_says_so():
     x, y = ref.data(120)
     assert not cde.select(cde.local_kriging(x, y), optax.sgd(1e3))[1].converged

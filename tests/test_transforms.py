@@ -50,7 +50,7 @@ def check_gradient(function, arguments, rtol=1e-5, forward=True):
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
-@pytest.mark.study("ensemble")
+@pytest.mark.study("ensemble", "local_kriging")
 def test_loss_gradient_in_the_parameters(name, x64):
     model = ESTIMATORS[name](X, Y, weights=W)
     forward = not name.startswith(("local", "ensemble"))

@@ -73,6 +73,7 @@ def test_the_default_finds_a_normal(model):
     assert_allclose(locations[0], TRUTH.mean, atol=0.2)
 
 
+@pytest.mark.optimised
 def test_regions_and_scores_of_a_normal(model):
     (x, y), levels = normals(1000, 1), np.array([0.5, 0.9])
     # The squared distance is exponential.
@@ -87,6 +88,7 @@ def test_regions_and_scores_of_a_normal(model):
     assert_allclose(scores[0], energy, 0.06)
 
 
+@pytest.mark.study
 def test_conformal_regions_mend_a_wrong_model(model):
     (held, y_held), (x, y) = normals(1000, 2), normals(1000, 3)
     assert diagnostics.coverage(model, x, y + np.array([0.8, 0]), 0.8) < 0.7
@@ -256,6 +258,20 @@ def test_columns_of_several_kinds(margins, tmp_path):
     cde.save(tmp_path / "model.cde", model)
     logs = (cde.log_pdf(m, new_x, new_y) for m in (model, cde.load(tmp_path / "model.cde")))
     assert_allclose(*logs, atol=2e-3)
+
+
+@pytest.mark.study
+def test_a_category_and_an_angle(tmp_path):
+    rng = np.random.default_rng(0)
+    x, north = rng.normal(size=600), rng.uniform(size=600) < 0.3
+    hour = (np.where(north, 0, 12) + rng.normal(size=600)) % 24
+    y = pd.DataFrame({"wind": np.where(north, "north", "south"), "hour": hour})
+    model = cde.fit(x, y, y_kind={"hour": cde.periodic(24)})
+    at = {"wind": ["north", "north", "south", "south"], "hour": [0.5, 23.5, 12, 0]}
+    truth = [0.3 * stats.norm.pdf(0.5)] * 2 + [0.7 * stats.norm.pdf(0), 0]
+    assert_allclose(cde.pdf(model, 0.0, at), truth, atol=0.05)
+    cde.save(tmp_path / "model.cde", model)
+    assert_allclose(cde.pdf(cde.load(tmp_path / "model.cde"), 0.0, at), truth, atol=0.05)
 
 
 @pytest.mark.study

@@ -86,10 +86,11 @@ def modes(density: Density, response: Block, max_count: int) -> tuple[Array, Arr
     draws = lax.stop_gradient(_draws(density, response))
     heights, units = lax.stop_gradient(density.log_pdf(draws)), draws.std(0) + 1e-6
     scaled = (draws - draws.mean(0)) / units
-    around = lax.top_k(2 * dot(scaled, scaled.T) - (scaled**2).sum(1), NEIGHBOURS)[1]
-    likeliest = heights >= heights[around[:, : NEIGHBOURS // 2]].max(1)
+    near = 2 * dot(scaled, scaled.T) - (scaled**2).sum(1)
+    higher = jnp.where(heights > heights[:, None], near, -jnp.inf).max(1, keepdims=True)
+    likeliest = (near > higher).sum(1) >= NEIGHBOURS // 2
     starts = lax.top_k(jnp.maximum(heights, heights.max() - 50) + 100 * likeliest, STARTS)[1]
-    steps = draws[around[starts]] - draws[starts, None]
+    steps = draws[lax.top_k(near[starts], NEIGHBOURS)[1]] - draws[starts, None]
     free = ~response.fixed(draws[starts])
     shapes = dot(steps.mT, steps) / NEIGHBOURS + 1e-4 * jnp.diag(units**2)
     points, heights = _climbed(density, response, draws[starts], shapes, free)

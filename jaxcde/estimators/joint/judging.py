@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxcde.estimators.joint.experts import Mixture, Points, products, scores
-from jaxcde.estimators.joint.training import softmax
+from jaxcde.estimators.joint.training import FLOOR, softmax
 
 WIDTHS = 2 ** (np.arange(-1, 5) / 8)  # By which a mixture's y may be stretched.
 LOWEST = -25.0  # A row's score stops so far under the median.
@@ -38,9 +38,8 @@ def judge(
     roots, single = np.linalg.inv(own[..., r:]), z[:, None].astype("float32")
     sds = np.linalg.norm(roots, axis=3, keepdims=True)
     squares = ((own.astype("float32") @ single) ** 2).sum(2) / 2
-    logs = np.log(gates) + np.log(np.diagonal(own, r, 2, 3) / (2 * np.pi) ** 0.5).sum(2)[
-        ..., None
-    ].astype("float32")
+    heights = np.log(np.diagonal(own, r, 2, 3) / (2 * np.pi) ** 0.5, dtype="float32")
+    logs = np.log(gates) + heights.sum(2, keepdims=True)
     errors = (roots @ own / sds).astype("float32") @ single
 
     inside, low, spans = gates, np.zeros((), "float32"), np.ones((), "float32")
@@ -55,7 +54,7 @@ def judge(
     def at(width: float) -> np.ndarray:
         each = logs - squares / width**2
         top = each.max(1)
-        each = np.log(np.exp(np.maximum(each - top[:, None], -30)).sum(1) / masses) + top
+        each = np.log(np.exp(np.maximum(each - top[:, None], FLOOR)).sum(1) / masses) + top
         return np.logaddexp(*each.ravel()[places]) - np.log(2 * width**q)
 
     found = np.nan_to_num([at(width) for width in WIDTHS.tolist()], nan=-np.inf).astype(float)

@@ -23,6 +23,7 @@ from jaxcde.estimators.kriging.terms import Terms
 from jaxcde.model import DensityModel
 
 MOST_ROWS, MOST_SCORED = 2**16, 2**14  # That the mixtures see, and that the margins score for them.
+MOST_CELLS = 2**25  # Of x, likewise.
 JUDGED = 4096  # The rows that set the mixtures' widths and shares.
 SCORED_SHARE = 4  # The margins score one row in so many, and at least the `JUDGED`.
 MOST, COMPONENTS_A_ROOT = 64, 0.64  # The largest mixture grows as the root of the rows.
@@ -103,18 +104,18 @@ class Shuffled:
 
     def __init__(self, sample: Sample, terms: Terms) -> None:
         self.sample, self.rng = sample, np.random.default_rng(0)
-        self.rows = sample.ranking()[self.rng.permutation(int(sample.live.sum()))[:MOST_ROWS]]
+        most = min(MOST_ROWS, MOST_CELLS // sample.x.width)
+        self.rows = sample.ranking()[self.rng.permutation(int(sample.live.sum()))[:most]]
         self.weights = (sample.probabilities * sample.distinct_size)[self.rows].astype(float)
-        self.blind, self.x = (
-            blind_bags(sample.folds(BAGS)[self.rows]),
-            sample.x.with_gaps(self.rows),
-        )
+        self.blind = blind_bags(sample.folds(BAGS)[self.rows])
+        self.x = sample.x.with_gaps(self.rows)
         self.features = to_host(features_at(terms, sample.x, self.x))
 
     def untied(self, sample: Sample) -> np.ndarray:
         """Each column's ties are spread by themselves, or the columns would seem dependent."""
         y, steps = sample.y, self.rng.uniform(-0.5, 0.5, (len(self.rows), sample.y.width))
-        return np.clip(y.values[self.rows] + steps * y.ties.resolution[self.rows], *y.bounds)
+        spread = y.values[self.rows] + steps * y.ties.resolution[self.rows]
+        return 2 * np.clip(spread, *y.bounds) - spread
 
     def uncoupled(self) -> dict[str, Member]:
         """Of y itself. Large mixtures go to the summaries that serve the small ones better."""
@@ -123,10 +124,8 @@ class Shuffled:
         single, small = best.start()
         if len(y) >= NETWORK_ROWS and self.features.shape[1] >= FEWEST_SUMMARIES:
             found["summarised"] = other = Growing(self, y, "summarised")
-            scores = (
-                other.add(other.bags.normals()[0]),
-                other.add(Plan(SMALL, other.features, True)),
-            )
+            plans = other.bags.normals()[0], Plan(SMALL, other.features, by_y=True)
+            scores = [other.add(plan) for plan in plans]
             if max(scores) > max(single, small):
                 best, (single, small) = other, scores
         best.grow(single, small)
@@ -142,9 +141,8 @@ class Shuffled:
         growing.grow(*growing.start())
         member = growing.member
         own = (np.maximum(logs, LOWEST) + (scores**2 + np.log(2 * np.pi)) / 2)[:JUDGED].sum(1)
-        return member._replace(
-            mixtures=[m._replace(scores=m.scores + own) for m in member.mixtures]
-        )
+        mixtures = [each._replace(scores=each.scores + own) for each in member.mixtures]
+        return member._replace(mixtures=mixtures)
 
     def explained(self, members: Sequence[Member]) -> bool:
         """Whether members of y itself leave residuals without structure."""

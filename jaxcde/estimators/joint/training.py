@@ -18,7 +18,8 @@ EM_STEPS, EM_ROWS, ROWS_AN_ENTRY = 40, (1024, 8192), 16  # An entry is one of a 
 BATCH, ROUNDS = 256, 8
 SMALL = 4  # A mixture of so many components takes a third of the steps.
 STEPS, RATE = 2000, 0.4  # Each is divided by the number of columns.
-DRAWN_SHARE = 4  # One row in so many gets a draw, which then counts so many times.
+DRAWN_SHARE = 4  # One row in so many gets a draw.
+LEAD = 1.25  # Draws outside the box count for more, since they lag a round behind the mixture.
 PULL = 0.1  # Towards where Adam starts: nats over the whole sample, for a unit's square.
 POOLED = 0.02  # The rows' worth of the pooled covariance in each. A small component gets more.
 SPARE = 2.0  # How fast an added variance fades with the rows for each column.
@@ -157,7 +158,8 @@ class Bags:
         drawn = _drawn(mixture, z[..., : count // DRAWN_SHARE], self.count, rng)
         y = (np.linalg.inv(self.frame)[:, self.count :] @ drawn).mT
         for own, some, out in zip(z, drawn, ((y < self.box[0]) | (y > self.box[1])).any(2)):
-            both = np.hstack([own, *[some[:, out]] * DRAWN_SHARE])
+            extra = int(LEAD * count * out.mean() / max(1 - out.mean(), 0.5))
+            both = np.hstack([own, some.take(np.resize(np.flatnonzero(out), extra), 1)])
             own[:] = both.take(rng.permutation(len(both.T))[:count], 1)
         return z
 
