@@ -111,22 +111,25 @@ def posteriors(method=ours):
     for task, n in TASKS:
         sampler = method(*task(np.random.default_rng(0), n))
         found = [classifier_test(reference, sampler(x)) for x, reference in observations(task)]
-        row(task.__name__, n, float(np.mean(found)), f"{np.std(found, ddof=1) / 10**0.5:.3f}")
+        row(task.__name__, n, f"{np.mean(found):.3f}", f"{np.std(found, ddof=1) / 10**0.5:.3f}")
 
 
 def flows():
     posteriors(flow)
 
 
+def cold(function):
+    jax.clear_caches()
+    programs._kept.clear()
+    return seconds(function)
+
+
 def speed():
     header("Task", "Simulations", "First fit, s", "Warm", "FlowJAX's first", "Ratio", "Draws, s")
     for task, n in TASKS:
-        data, times = task(np.random.default_rng(0), n), []
-        for method, cold in ((flow, True), (ours, True), (ours, False)):
-            if cold:
-                jax.clear_caches()
-                programs._kept.clear()
-            times.append(seconds(functools.partial(method, *data)))
+        data = task(np.random.default_rng(0), n)
+        runs = (cold, flow), (cold, ours), (seconds, ours)
+        times = [clock(functools.partial(method, *data)) for clock, method in runs]
         _, (draws,) = race(functools.partial(ours(*data), next(observations(task))[0]))
         row(task.__name__, n, times[1], times[2], times[0], times[0] / times[1], draws)
 
@@ -225,16 +228,20 @@ def laws():
 
 
 def cost():
-    header("Rows", "Responses", "y", "Scalar fit, s", "fit, s", "Over q scalar fits", "Draws, s")
-    for n, q, law in [
-        (n, q, law) for n in (1000, 10_000) for q in (2, 10) for law in ("normal", "long")
-    ]:
+    titles = "First fit, s", "Over q scalar fits", "Warm, s", "Over q scalar fits", "Draws, s"
+    header("Rows", "Responses", "y", *titles)
+    first = {}
+    cases = itertools.product((1000, 10_000), (2, 10), ("normal", "long"))
+    for n, q, law in [*cases, (100_000, 10, "normal")]:
         x, y, _ = normals(np.random.default_rng(0), n, 4, q)
         y = y if law == "normal" else np.exp(y)
         fits = functools.partial(cde.fit, x, y[:, 0]), functools.partial(cde.fit, x, y)
-        _, (one, every) = race(*fits, rounds=1)
-        _, (draws,) = race(functools.partial(cde.sample, jax.random.key(0), fits[1](), x[0], DRAWS))
-        row(n, q, law, one, every, every / (q * one), draws)
+        if (n, law) not in first:
+            first[n, law] = cold(fits[0]), seconds(fits[0])
+        start, warm, model = cold(fits[1]), seconds(fits[1]), fits[1]()
+        _, (draws,) = race(functools.partial(cde.sample, jax.random.key(0), model, x[0], DRAWS))
+        compiled, one = first[n, law]  # Scalar fits after the first compile nothing.
+        row(n, q, law, start, start / (compiled + (q - 1) * one), warm, warm / (q * one), draws)
 
 
 if __name__ == "__main__":

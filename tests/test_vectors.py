@@ -205,7 +205,8 @@ def test_bootstrap_draws_vary_as_estimates_do(model):
 
 
 @pytest.mark.study
-def test_it_stacks_with_a_kernel_estimator(model, tmp_path):
+def test_it_stacks_with_a_kernel_estimator(tmp_path):
+    model = cde.fit(*normals(3000), infer=False)
     both = cde.stack([cde.double_kernel(*normals(3000)), model], [1, 3])
     cde.save(tmp_path / "model.cde", both)
     each = [cde.pdf(member, AT, TRUTH.mean) for member in (both.members[0], model)]
@@ -232,6 +233,7 @@ def test_numpyro_keeps_to_the_box(boxed):
 
 
 @pytest.mark.parametrize("margins", ["kernels", "default"])
+@pytest.mark.optimised
 @pytest.mark.study
 def test_columns_of_several_kinds(margins, tmp_path):
     (x, y), (new_x, new_y) = mixed(1000), mixed(500, 1)
@@ -260,6 +262,7 @@ def test_columns_of_several_kinds(margins, tmp_path):
     assert_allclose(*logs, atol=2e-3)
 
 
+@pytest.mark.optimised
 @pytest.mark.study
 def test_a_category_and_an_angle(tmp_path):
     rng = np.random.default_rng(0)
@@ -307,6 +310,7 @@ def test_only_curves_call_for_margins(curve):
 
 
 @pytest.mark.parametrize(("n", "d"), [(30, 10), (100, 3)])
+@pytest.mark.optimised
 @pytest.mark.study
 def test_small_samples_are_not_overconfident(n, d):
     covered = []

@@ -24,7 +24,7 @@ from jaxcde.engine.roots import implicit
 from jaxcde.engine.shapes import Response, Responses, Scalar, Values
 from jaxcde.engine.tiles import tile_size
 
-CDF_NODES, DENSITY_NODES = 2**14, 2**9  # Of all components together, in an integral over spans.
+CDF_NODES, DENSITY_NODES = 2**14, 2**7  # Of all components together, in an integral over spans.
 FEWEST_NODES, MOST_NODES = 2, 512  # Of one component.
 RETRIES = 6  # Of a draw that falls outside the box, before it is led inside.
 NEGLIGIBLE, REACH = 1e-7, 6  # A table spans so many standard deviations of all heavier components.

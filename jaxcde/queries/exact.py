@@ -90,13 +90,13 @@ class Exact(Distribution):
         def some(rows: Any) -> Any:
             return self.replace(items=rows[0]).tabulated().ask(question, *shared, paired=rows[1])
 
-        rows = self.items, paired
-        if math.prod(self.shape) <= TABLES_AT_ONCE:
+        rows, most = (self.items, paired), TABLES_AT_ONCE // self.response.width
+        if math.prod(self.shape) <= most:
             return some(rows)
         if not plain(self, shared, paired):
-            return map_tiles(some, rows, TABLES_AT_ONCE)
-        starts = range(0, len(self), TABLES_AT_ONCE)
-        parts = [some(rearranged(itemgetter(slice(k, k + TABLES_AT_ONCE)), rows)) for k in starts]
+            return map_tiles(some, rows, most)
+        starts = range(0, len(self), most)
+        parts = [some(rearranged(itemgetter(slice(k, k + most)), rows)) for k in starts]
         return to_device(jax.tree.map(lambda *p: np.concatenate(p), *parts), home(parts[0]))
 
     def tabulated(self) -> Distribution:

@@ -38,6 +38,10 @@ class Member(NamedTuple):
     mixtures: list[Judged]
     rows: tuple[Any, Float[np.ndarray, "rows q"]]  # That it has seen, and y as it saw it.
 
+    @property
+    def large(self) -> bool:
+        return len(self.mixtures[-1].mixture.log_weights.T) > SMALL
+
     def experts(self, kept: Any) -> Experts:
         return Experts(self.layers, tuple(self.mixtures[k].mixture for k in kept))
 
@@ -82,6 +86,9 @@ class Growing:
             return judge(mixture, self.held, self.places, self.weights, self.q, self.box)
 
         self.member.mixtures.extend(found := _each(fitted, plans))
+        return self.highest(found)
+
+    def highest(self, found: Sequence[Judged]) -> float:
         return max(np.average(each.scores, weights=self.weights) for each in found)
 
     def start(self) -> tuple[float, float]:
@@ -117,11 +124,16 @@ class Shuffled:
         spread = y.values[self.rows] + steps * y.ties.resolution[self.rows]
         return 2 * np.clip(spread, *y.bounds) - spread
 
-    def uncoupled(self) -> dict[str, Member]:
-        """Of y itself. Large mixtures go to the summaries that serve the small ones better."""
+    def uncoupled(self, coupled: Member | None = None) -> dict[str, Member]:
+        """Of y itself. Large mixtures go to the summaries that serve the small ones better.
+
+        There are none if a `coupled` member has done better without any.
+        """
         y = self.untied(self.sample)
         found = {"direct": (best := Growing(self, y, "direct"))}
         single, small = best.start()
+        if coupled and not coupled.large and best.highest(coupled.mixtures) > max(single, small):
+            return {"direct": best.member}
         if len(y) >= NETWORK_ROWS and self.features.shape[1] >= FEWEST_SUMMARIES:
             found["summarised"] = other = Growing(self, y, "summarised")
             plans = other.bags.normals()[0], Plan(SMALL, other.features, by_y=True)

@@ -173,15 +173,16 @@ def joint_mixture(
             "`margins`. Call fit(x, y), which makes them."
         )
     rows = Shuffled(sample, terms)
-    members = rows.uncoupled() if smooth else {}
+    members = rows.uncoupled() if smooth and simulated(sample) else {}
+    if callable(margins) and members and rows.explained(list(members.values())):
+        margins = None
     if callable(margins):
-        if smooth and simulated(sample) and rows.explained(list(members.values())):
-            margins = None
-        else:
-            shared = {key: value for key, value in options.items() if key not in PER_COLUMN}
-            margins = [margins(x, side.data, **shared, **_options(side)) for side in sides]
+        shared = {key: value for key, value in options.items() if key not in PER_COLUMN}
+        margins = [margins(x, side.data, **shared, **_options(side)) for side in sides]
     if margins:
         members["coupled"] = rows.coupled(margins := _checked(margins, sample))
+    if smooth and "direct" not in members:
+        members |= rows.uncoupled(members.get("coupled"))
 
     params, experts = {}, {}
     for (name, member), shares in zip(members.items(), rows.shares(list(members.values()))):
