@@ -21,7 +21,7 @@ from jaxcde.engine.shapes import Covariates, Data, Response, Row, Rows, Scalar
 from jaxcde.estimators.kriging import mixture, objective
 from jaxcde.estimators.kriging.additive import Additive, fit_additive
 from jaxcde.estimators.kriging.fold import Fold
-from jaxcde.estimators.kriging.mixture import average, mix
+from jaxcde.estimators.kriging.mixture import Local, average, mix
 from jaxcde.estimators.kriging.neighbours import ANCHORS, Covariance
 from jaxcde.estimators.kriging.relevance import relevance
 from jaxcde.estimators.kriging.response import ResponseScale
@@ -184,14 +184,21 @@ class LocalKriging(Learned):
         own = sample.folds(FOLDS)
 
         def at(x: Covariates, row: Row | None = None, tied: bool = False) -> Normals:
-            where = expand(self.terms, sample.x.columns, x), rows.without(sample, row, robust)
-            local = jax.vmap(lambda fold: fold.at(self.terms, rows, *where, False))(folds)
-            each = jax.vmap(mix, (None, 0, None, None))(
-                params, local, rows.nodes, sample.distinct_size
+            here, weights = (
+                expand(self.terms, sample.x.columns, x),
+                rows.without(sample, row, robust),
             )
+
+            def components(local: Local) -> Components:
+                return mix(params, local, rows.nodes, sample.distinct_size).components
+
             if row is None:
-                return self._normals(average(each.components))
-            return self._normals(jax.tree.map(lambda leaf: leaf[own[row]], each.components))
+                each = jax.vmap(lambda f: components(f.at(self.terms, rows, here, weights, False)))
+                return self._normals(average(each(folds)))
+            views, k = jax.vmap(lambda fold: fold.view(self.terms, here))(folds), own[row]
+            view = jax.tree.map(lambda leaf: lax.select_n(k, *leaf), views)
+            local = view.local(lambda chosen: folds.features[k, chosen], rows, weights, False)
+            return self._normals(components(local))
 
         return at
 
