@@ -30,6 +30,7 @@ from jaxcde.inference.bootstrap import bootstrap
 from jaxcde.inference.certainty import certainty_band
 from jaxcde.inference.confidence import confidence_band
 from jaxcde.inference.curves import Band
+from jaxcde.inference.effects import effect
 from jaxcde.inference.hypotheses import Verdict, covariate_test, group_test, independence_test
 from jaxcde.kernels import Kernel
 from jaxcde.model import Model
@@ -76,6 +77,7 @@ __all__ = [
     "covariate_test",
     "diagnostics",
     "double_kernel",
+    "effect",
     "effective_size",
     "ensemble",
     "expect",

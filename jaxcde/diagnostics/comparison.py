@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcde.data.frames import frame
 from jaxcde.diagnostics.rows import shares_of
 from jaxcde.diagnostics.scores import log_score
 from jaxcde.engine.arrays import to_host
@@ -12,13 +13,17 @@ from jaxcde.model import Model, check_model
 
 
 class Comparison(NamedTuple):
-    """A row for each model, the best first. `pandas.DataFrame(table._asdict())` makes a frame."""
+    """A row for each model, the best first."""
 
     model: list[str]
     score: np.ndarray
     error: np.ndarray  # The score's standard error.
     gap: np.ndarray  # From the best.
     gap_error: np.ndarray  # Row by row the scores move together, so this is often much smaller.
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """In "pandas", "polars" or "pyarrow"."""
+        return frame(self._asdict(), backend)
 
     def __repr__(self) -> str:
         width = max(map(len, ["model", *self.model]))

@@ -71,7 +71,7 @@ def _restored(response: Block, t: Array) -> Array:
     return response.restore(t[..., None])[..., 0]
 
 
-def _range(response: Block) -> Array:
+def whole_range(response: Block) -> Array:
     (column,) = response.columns
     if column.continuous:
         return jnp.maximum(response.support[:, 0], 0 if response.counts else -jnp.inf)
@@ -79,7 +79,7 @@ def _range(response: Block) -> Array:
 
 
 def quantile(density: Local, response: Block, levels: Values) -> Values:
-    inner, (low, high) = (levels > 0) & (levels < 1), _range(response)
+    inner, (low, high) = (levels > 0) & (levels < 1), whole_range(response)
     found = _restored(response, density.quantile(jnp.where(inner, levels, 0.5)))
     return jnp.where(
         inner, found, jnp.where(levels == 0, low, jnp.where(levels == 1, high, jnp.nan))
@@ -150,7 +150,10 @@ def modes(density: Local, response: Block, max_count: int) -> tuple[Array, Array
 
 
 def regions(density: Local, response: Block, levels: Values, max_count: int) -> Any:
-    table, whole = density.table(), jnp.full((max_count, 2), jnp.nan).at[0].set(_range(response))
+    table, whole = (
+        density.table(),
+        jnp.full((max_count, 2), jnp.nan).at[0].set(whole_range(response)),
+    )
 
     def one(level: Scalar) -> tuple[Array, Array]:
         intervals, count = table.region(jnp.where((level > 0) & (level < 1), level, 0.5), max_count)

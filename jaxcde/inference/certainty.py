@@ -5,7 +5,7 @@ from jax import Array
 from jaxcde.engine.arrays import namespace, rearranged, to_device, to_host
 from jaxcde.engine.shapes import Data
 from jaxcde.inference.bootstrap import Scheme, check_scheme, drawn_on, multipliers, reweighted
-from jaxcde.inference.curves import Band, choose_curve, curve
+from jaxcde.inference.curves import Band, choose_curve, curve, labels_of
 from jaxcde.model import Model
 
 
@@ -38,4 +38,4 @@ def certainty_band(
     if of in ("pdf", "cdf"):  # A raw estimate may itself be out of range.
         lower = xp.maximum(lower, xp.minimum(estimate, 0))
     upper = xp.minimum(upper, xp.maximum(estimate, 1)) if of == "cdf" else upper
-    return to_device(Band(estimate, lower, upper))
+    return to_device(Band(estimate, lower, upper)).labelled(labels_of(model, x, y, of))

@@ -4,6 +4,7 @@ Each is a debiased estimate on a scale where its variance is known, plus or minu
 from the bootstrap. Estimated variances alone would fail in nearly empty windows.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -19,9 +20,9 @@ from jaxcde.engine.programs import over_items, padded, program
 from jaxcde.engine.shapes import Data
 from jaxcde.engine.tiles import map_tiles, split, tile_size
 from jaxcde.inference.bootstrap import Scheme, check_scheme, drawn_on
-from jaxcde.inference.curves import Band, choose_curve, curve
-from jaxcde.inference.deviations import Deviations
-from jaxcde.inference.pilot import Pilot, plain_params
+from jaxcde.inference.curves import Band, choose_curve, curve, labels_of
+from jaxcde.inference.deviations import Deviations, student
+from jaxcde.inference.pilot import Pilot, bumps, plain_params
 from jaxcde.model import Model
 from jaxcde.queries.exact import covariates, with_last
 
@@ -61,8 +62,9 @@ def confidence_band(
         raise ValueError(f"level has shape {level.shape}. Pass one number.")
     if of != "pdf" and any(column.period for column in model.sample.y.columns):
         raise ValueError("y is periodic, so only its density has a band. Pass of='pdf'.")
+    labels = labels_of(model, x, y, of)
     if not estimate.size:
-        return Band(estimate, estimate, estimate)
+        return Band(estimate, estimate, estimate).labelled(labels)
     if of in ("mean", "slope"):
         points, across = covariates(model, x).as_rows(), None
     else:
@@ -83,7 +85,7 @@ def confidence_band(
     if across is not None:  # Padding repeats a point, which moves no maximum.
         across, grid = padded(across), padded(grid, 1)
     band = over_items(lambda rows: _band(*common, *rows, across, *options), (points, grid))
-    return rearranged(lambda a: a[:, :k].reshape(estimate.shape), band)
+    return rearranged(lambda a: a[:, :k].reshape(estimate.shape), band).labelled(labels)
 
 
 @program(7, 8, 9, 10)
@@ -178,7 +180,8 @@ class _Limits:
 
     def pdf(self, asked: Array, points: Array) -> tuple[Array, Array]:
         """On the square-root scale of a Poisson count."""
-        value, count, c = self._on_grid(self.pilot.bumps, points, asked)
+        kernels = functools.partial(bumps, self.sample.y, self.pilot.y_params)
+        value, count, c = self._on_grid(kernels, points, asked)
         root, block = jnp.sqrt(jnp.maximum(value, 0) / count + 3 / 8), self.sample.y
         ends = (count * (jnp.maximum(root + side * c / 2, 0) ** 2 - 3 / 8) for side in (-1, 1))
         discrete = block.counts or all(column.levels for column in block.columns)
@@ -240,10 +243,7 @@ class _Limits:
             return value.ravel(), error.ravel(), freedom[None], self._extremes(ratios, item[1])
 
         value, error, freedom, extremes = self._each_x(one, asked, asked.shape[1])
-        freedom = jnp.maximum(freedom, 2)
-        width = error * jnp.sqrt(
-            freedom * jnp.expm1(self._critical(extremes) ** 2 / (freedom - 0.5))
-        )
+        width = error * student(self._critical(extremes), jnp.maximum(freedom, 2))
         if slope:
             scale = self.sample.x.scale[jnp.array(pilot.fit.columns)]
             return (value - width) / scale, (value + width) / scale

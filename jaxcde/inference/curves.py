@@ -1,11 +1,14 @@
 """The curves that bands are put around."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jax import Array
 
+from jaxcde.data.columns import Column
+from jaxcde.data.frames import frame
+from jaxcde.data.reading import read
 from jaxcde.engine.arrays import traced
 from jaxcde.model import DensityModel, Model, check_model
 from jaxcde.queries.density import cdf, pdf
@@ -15,12 +18,41 @@ from jaxcde.queries.quantiles import quantile
 CURVES = ("pdf", "cdf", "quantile", "mean", "slope", "moment_density")
 
 
-class Band(NamedTuple):
-    """A curve and its limits, each of shape (m, k) or (m,)."""
+class Labels(NamedTuple):
+    quantity: str
+    axes: tuple[dict[str, np.ndarray], ...]  # For each, some columns with an entry for each place.
 
+
+class _Ends(NamedTuple):
     estimate: Array
     lower: Array
     upper: Array
+
+
+class Band(_Ends):
+    """A curve and its limits, each of shape (m, k) or (m,)."""
+
+    labels: Labels | None = None  # Not a field, so that a band stays a tuple of three arrays.
+
+    def labelled(self, labels: Labels | None) -> Self:
+        self.labels = labels
+        return self
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """A row for each point, in "pandas", "polars" or "pyarrow".
+
+        A band that has come out of `jit` or `vmap` has positions in place of its labels.
+        """
+        positions = ({f"axis_{k}": np.arange(n)} for k, n in enumerate(np.shape(self.estimate)))
+        axes = self.labels.axes if self.labels else tuple(positions)
+        places = np.indices([len(next(iter(axis.values()))) for axis in axes])
+        columns: dict[str, Any] = {}
+        for axis, place in zip(axes, places):
+            for name, values in axis.items():
+                while name in columns or name in self._fields:
+                    name += "_"
+                columns[name] = values[place.ravel()]
+        return frame(columns | {k: np.ravel(v) for k, v in self._asdict().items()}, backend)
 
     def __repr__(self) -> str:
         if traced(self) or not isinstance(self.estimate, Array):
@@ -52,3 +84,32 @@ def curve(model: Model, x: Any, y: Any, of: str) -> Array:
     if y is not None:
         raise ValueError(f"A band of={of!r} is over x alone. Leave y out.")
     return {"mean": mean, "moment_density": moment_density, "slope": slope}[of](model, x)
+
+
+def columns_of(data: Any, columns: Sequence[Column], names: Sequence[str]) -> dict[str, Any]:
+    """A query as the user wrote it."""
+    return dict(zip(names, map(np.array, read(data, "x", columns).values)))
+
+
+def across(model: Model, y: Any, of: str) -> tuple[dict[str, Any], ...]:
+    """The labels of a curve's second axis, if it has one."""
+    x, block = model.sample.x, model.sample.y
+    names = block.names("y" if x.width else "x")
+    if of in ("pdf", "cdf"):
+        return (columns_of(y, block.columns, names),)
+    if of == "quantile":
+        return ({"level": np.ravel(y).copy()},)
+    if of == "slope":
+        smooth = [name for name, column in zip(x.names("x"), x.columns) if not column.levels]
+        return ({"covariate": np.array(smooth)},)
+    return ({"response": np.array(names)},) if len(names) > 1 else ()
+
+
+def labels_of(model: Model, x: Any, y: Any, of: str) -> Labels | None:
+    block = model.sample.x
+    if traced(x, y):
+        return None
+    quantity = f"{of} of {', '.join(model.sample.y.names('y' if block.width else 'x'))}"
+    if not block.width:
+        return Labels(quantity, across(model, x if y is None else y, of))
+    return Labels(quantity, (columns_of(x, block.columns, block.names("x")), *across(model, y, of)))

@@ -1,13 +1,28 @@
 """Bootstrap deviations of sums over the rows, as one matrix product."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.data.sample import Sample
+from jaxcde.engine.arrays import namespace
 from jaxcde.inference.bootstrap import Scheme, draw
 
 POOLS = 2048
+
+
+def noise(key: Array, draws: int, size: int, count: Array, scheme: Scheme) -> Array:
+    """Z − 1, of shape (draws, size)."""
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(draws))
+    return jax.vmap(lambda key: draw(key, size, count, scheme))(keys) - 1
+
+
+def student(critical: Any, freedom: Any) -> Any:
+    """Student's point that matches a normal one, by Wallace's approximation."""
+    xp = namespace(critical, freedom)
+    return xp.sqrt(freedom * xp.expm1(critical**2 / (freedom - 0.5)))
 
 
 class Deviations:
@@ -37,8 +52,7 @@ class Deviations:
                     jnp.minimum(count, POOLS),
                 )
         self.pool = unit
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(drawing, jnp.arange(draws))
-        self.noise = jax.vmap(lambda key: draw(key, self.size, count, scheme))(keys) - 1
+        self.noise = noise(drawing, draws, self.size, count, scheme)
 
     def _pooled(self, weights: Array, terms: Array) -> Array:
         if self.hands is None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcde.data.block import TURN
+from jaxcde.data.block import TURN, Block
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import to_host, wrap
 from jaxcde.engine.linear import dot, inverse
@@ -95,28 +95,28 @@ class Pilot:
         spread = (weights[:, None] * residuals**2).sum(0) / left + jnp.exp(-2 * freedom)
         return residuals, spread, freedom
 
-    def bumps(self, point: Array) -> tuple[Array, Array]:
-        """The kernel between one y and every row, and the integral of its square."""
-        block, values, roughness = self.sample.y, jnp.ones(len(self.sample)), jnp.ones(())
-        assert self.y_params is not None
-        for k, column in enumerate(block.columns):
-            steps = block.values[:, k] - point[k]
-            if column.levels or block.counts:
-                values *= steps == 0
-                continue
-            low, high = block.bounds[:, k] - point[k]
-            if column.period:
-                steps, low, high = wrap(steps, TURN), -TURN / 2, TURN / 2
-            h = jnp.minimum(jnp.exp(self.y_params[k]), (high - low) / 4)
-            # The parabola that cancels two moments within the support: (3 − z²)/2 far inside it.
-            z, spans = legendre(jnp.clip(low / h, -6, 0), jnp.clip(high / h, 0, 6), 32)
-            powers, normal = jnp.stack([z**0, z, z * z]), jnp.exp(-z * z / 2)
-            a, b, c = inverse((powers[:, None] * powers * (spans * normal)).sum(2))[0]
-            inside, t = (low <= 0) & (high >= 0), jnp.clip(steps / h, -20, 20)
-            values *= inside * jnp.exp(-t * t / 2) * (a + t * (b + t * c)) / h
-            roughness *= inside * (spans * (normal * (a + z * (b + z * c))) ** 2).sum() / h
-        if block.atoms is not None and not block.counts:  # An atom's chance stands alone.
-            atom, rows = block.at_atoms(point).any(), block.at_atoms(block.values).any(1)
-            values = jnp.where(atom, (steps == 0) * block.scale, values * ~rows)
-            roughness = jnp.where(atom, block.scale[0], roughness)
-        return values, roughness
+
+def bumps(block: Block, log_widths: Any, point: Array) -> tuple[Array, Array]:
+    """A fourth-order kernel between one y and every row, and the integral of its square."""
+    values, roughness = jnp.ones(len(block.values)), jnp.ones(())
+    for k, column in enumerate(block.columns):
+        steps = block.values[:, k] - point[k]
+        if column.levels or block.counts:
+            values *= steps == 0
+            continue
+        low, high = block.bounds[:, k] - point[k]
+        if column.period:
+            steps, low, high = wrap(steps, TURN), -TURN / 2, TURN / 2
+        h = jnp.minimum(jnp.exp(log_widths[k]), (high - low) / 4)
+        # The parabola that cancels two moments within the support: (3 − z²)/2 far inside it.
+        z, spans = legendre(jnp.clip(low / h, -6, 0), jnp.clip(high / h, 0, 6), 32)
+        powers, normal = jnp.stack([z**0, z, z * z]), jnp.exp(-z * z / 2)
+        a, b, c = inverse((powers[:, None] * powers * (spans * normal)).sum(2))[0]
+        inside, t = (low <= 0) & (high >= 0), jnp.clip(steps / h, -20, 20)
+        values *= inside * jnp.exp(-t * t / 2) * (a + t * (b + t * c)) / h
+        roughness *= inside * (spans * (normal * (a + z * (b + z * c))) ** 2).sum() / h
+    if block.atoms is not None and not block.counts:  # An atom's chance stands alone.
+        atom, rows = block.at_atoms(point).any(), block.at_atoms(block.values).any(1)
+        values = jnp.where(atom, (steps == 0) * block.scale, values * ~rows)
+        roughness = jnp.where(atom, block.scale[0], roughness)
+    return values, roughness

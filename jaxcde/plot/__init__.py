@@ -6,7 +6,8 @@ name or position, or else at their median or commonest level. `x` and `y` are th
 by default over the bulk of the data.
 """
 
-from jaxcde.plot.checks import band, calibration, search
+from jaxcde.plot.bands import band, effect
+from jaxcde.plot.checks import calibration, search
 from jaxcde.plot.joint import contours, corner
 from jaxcde.plot.shapes import density, fan, regions, slices
 
@@ -16,6 +17,7 @@ __all__ = [
     "contours",
     "corner",
     "density",
+    "effect",
     "fan",
     "regions",
     "search",

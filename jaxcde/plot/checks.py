@@ -7,73 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxcde.data.reading import read
 from jaxcde.diagnostics import pit, ranks
 from jaxcde.diagnostics.rows import shares_of
-from jaxcde.inference.curves import CURVES, Band, choose_curve
 from jaxcde.model import Model, check_model
-from jaxcde.plot.scales import TEXT, canvas, covariate_scales, legend, response
+from jaxcde.plot.scales import TEXT, canvas, legend, response
 from jaxcde.selection.search import Report
-
-
-def band(
-    model: Model,
-    band: Band,
-    x: Any,
-    y: Any = None,
-    of: str | None = None,
-    *,
-    ax: Axes | None = None,
-) -> Axes:
-    """A band, given the `x`, `y` and `of` that it was made with. Infinite limits reach the frame.
-
-    A density or a cdf is drawn over y, with a curve for each x. The others are drawn over the first
-    covariate that varies.
-    """
-    of, scale = choose_curve(check_model(model), of, CURVES), response(model)
-    scales, points, y = (
-        ([], np.zeros((1, 0)), x) if not model.sample.x.width else _points(model, x, y)
-    )
-    varying = [k for k in range(len(scales)) if np.ptp(points[:, k]) > 0] or range(len(scales))[:1]
-    ends = np.asarray(band, float)
-    if of in ("pdf", "cdf"):
-        across, places, name = scale, scale.grid(y), "density" if of == "pdf" else "cdf"
-        labels = [", ".join(p) for p in zip(*(scales[k].texts(points[:, k]) for k in varying))]
-        title, shape = ", ".join(scales[k].name for k in varying), (len(points), len(places))
-    elif scales:
-        across, places, name = scales[varying[0]], points[:, varying[0]], f"{of} of {scale.name}"
-        labels = [f"{100 * level:.4g}%" for level in np.ravel(y)] if of == "quantile" else []
-        if of == "slope" and ends[0].size > len(points):
-            labels = [each.name for each in scales if not each.column.levels]
-        title, shape = "", (len(points), len(labels) or 1)
-    else:
-        raise ValueError(f"The {of} of a density has no covariate to be drawn along.")
-    if ends[0].size != np.prod(shape):
-        raise ValueError(f"band has shape {ends.shape[1:]}, but x, y and of give {shape}.")
-    curves = ends.reshape(3, *shape).transpose((1, 0, 2) if across is scale else (2, 0, 1))
-
-    ax, order, lines = canvas(ax), np.argsort(places), []
-    # A few huge limits, where there are no rows, must not flatten the curves.
-    shown = ends[np.isfinite(ends)]
-    reach = 2 * np.ptp(ends[0][np.isfinite(ends[0])]) + 2 * np.median(
-        np.abs(shown - np.median(shown))
-    )
-    low, high = np.clip(
-        [shown.min(), shown.max()], np.nanmin(ends[0]) - reach, np.nanmax(ends[0]) + reach
-    )
-    for estimate, lower, upper in np.clip(curves[..., order], low, high):
-        lines += ax.plot(places[order], estimate, "o" if across.column.levels else "-")
-        style: dict[str, Any] = {"color": lines[-1].get_color(), "alpha": 0.2}
-        if across.column.levels:
-            ax.vlines(places[order], lower, upper, linewidth=8, **style)
-        else:
-            ax.fill_between(places[order], lower, upper, linewidth=0, **style)
-    ax.set_ymargin(0)
-    ax.set_ylabel(name.replace("moment_density", "moment density", 1), **TEXT)
-    across.label(ax.xaxis)
-    if labels:
-        legend(ax, lines, labels, title)
-    return ax
 
 
 def calibration(
@@ -118,8 +56,3 @@ def search(report: Report, *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="step", ylabel="leave-one-out loss")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return ax
-
-
-def _points(model: Model, x: Any, y: Any) -> tuple[Any, Any, Any]:
-    columns = model.sample.x.columns
-    return covariate_scales(model), read(x, "x", columns).encode(columns, "x"), y

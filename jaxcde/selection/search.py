@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 from tqdm import tqdm
 
+from jaxcde.data.frames import frame
 from jaxcde.engine.arrays import plain, traced
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import Pytree, static
@@ -33,6 +35,13 @@ class Report(NamedTuple):
     converged: Flag
     at_bound: Flag  # Whether a bandwidth collapsed to the smallest that the arithmetic allows.
     history: Float[Array, "256"]  # The loss at each of the first steps, then NaN.
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """The loss at each step in `history`, in "pandas", "polars" or "pyarrow"."""
+        if np.ndim(self.loss):
+            raise ValueError("This is a batch of reports. Take one of them with jax.tree.map.")
+        history = np.asarray(self.history)[: int(self.steps)]
+        return frame({"step": np.arange(1, len(history) + 1), "loss": history}, backend)
 
     def __repr__(self) -> str:
         if traced(self) or not isinstance(self.loss, Array) or self.loss.ndim:
