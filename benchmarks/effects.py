@@ -1,6 +1,6 @@
 """`effect` under confounding: coverage, and width against the efficiency bound.
 
-    python benchmarks/effects.py LAW ROWS COVARIATES SAMPLES [CURVE ...]
+    python benchmarks/effects.py LAW[,LAW] ROWS COVARIATES SAMPLES [CURVE ...]
     python benchmarks/effects.py speed
 
 Each band is uniform, at 95%, for the difference from the first value, under the default `fit`.
@@ -60,6 +60,11 @@ LAWS = {
         lambda u, v: np.tanh(u * v) + 0.4 * u,
         lambda a, u, v: u * v + a * (1 + u),
         lambda a, u, v: 0.7,
+    ),
+    "waves": Law(
+        lambda u, v: np.sin(u + v) + 0.5,
+        lambda a, u, v: (1 + a / 2) * np.sin(u + v) + a * (u > v),
+        lambda a, u, v: 0.5,
     ),
     "dose": Law(
         lambda u, v: 0.5 * u,
@@ -131,8 +136,9 @@ def study(name, n, d, samples, curves):
         held, widths = np.transpose(found[of])
         ratio = np.median(widths) * n**0.5 / true[of][2]
         width = f"±{np.median(widths):.2g}" if np.isnan(ratio) else f"{ratio:.2f}x"
-        cells.append(f"{held.mean():.3f}, {width}")
-    row(name, f"{n:,}", d, samples, *cells, f"{np.isinf(widths).mean():.0%}")
+        unbounded = f" ({np.isinf(widths).mean():.0%} unbounded)" * bool(np.isinf(widths).any())
+        cells.append(f"{held.mean():.3f}, {width}{unbounded}")
+    row(name, f"{n:,}", d, samples, *cells)
 
 
 def speed():
@@ -154,5 +160,6 @@ if __name__ == "__main__":
         speed()
     else:
         curves = sys.argv[5:] or ["mean", "cdf", "quantile", "pdf"]
-        header("Law", "Rows", "Covariates", "Samples", *curves, "Unbounded")
-        study(sys.argv[1], *map(int, sys.argv[2:5]), curves)
+        header("Law", "Rows", "Covariates", "Samples", *curves)
+        for name in sys.argv[1].split(","):
+            study(name, *map(int, sys.argv[2:5]), curves)

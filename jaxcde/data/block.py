@@ -127,7 +127,7 @@ class Block(Pytree):
         ]
         return jnp.stack(each, -1)
 
-    def at_atoms(self, z: Float[Array, "*m 1"]) -> Any:
+    def at_atoms(self, z: Float[Array | np.ndarray, "*m 1"]) -> Any:
         """For each standardised point and each atom, whether they are the same."""
         return z[..., :1] == (np.zeros(0) if self.atoms is None else self.atoms[1])
 

@@ -170,7 +170,7 @@ def _averages(
     width = outcome.observed(np.arange(1)).shape[1]
     check_size(4 * 8 * POOLS * len(settings) * width)
     answers, residuals = np.zeros((2, POOLS, len(settings), width))
-    shifts = np.zeros((len(settings), width))
+    shifts, alone = np.zeros((2, len(settings), width))
     for rows, distribution in in_parts(model):
         observed = np.asarray(outcome.observed(rows), float)
         own = None if balanced.exact else np.asarray(outcome.expected(distribution))
@@ -178,7 +178,9 @@ def _averages(
             there = np.asarray(outcome.expected(distribution.at(column, value)), float)
             fitted = there if own is None else own
             answers[:, j] += pooled(shares[rows, None] * there, rows)
-            residuals[:, j] += pooled(weights[j, rows, None] * (observed - fitted), rows)
+            weighted = weights[j, rows, None] * (observed - fitted)
+            residuals[:, j] += pooled(weighted, rows)
+            alone[j] += (weighted**2).sum(0)
             shifts[j] += weights[j, rows] @ (fitted - there)
     population, stand_ins = pooled(shares[:, None])[..., None], pooled(weights.T)[..., None]
     average, correction = answers.sum(0) / population.sum(), residuals.sum(0)
@@ -186,6 +188,11 @@ def _averages(
     freedom = (stand_ins**2).sum(0) ** 2 / ((stand_ins**4).sum(0) + 1e-300)
     first, second = (possible(average + correction + each, outcome) for each in (0, shifts))
     squares = (weights**2).sum(1, keepdims=True)
+    if sample.groups is not None:  # Rows that move together count for less.
+        together = ((residuals - stand_ins * correction) ** 2).sum((0, 2))
+        squares *= np.maximum(together / (alone.sum(1) + 1e-300), 1)[:, None]
+    elif np.any(outcome.unit):  # Wilson's limits allow for the error in the variance already.
+        freedom = np.full_like(freedom, len(sample))
     return Means(first, influence, squares, freedom * balanced.overlaps[:, None], outcome), second
 
 

@@ -44,7 +44,7 @@ class Means(NamedTuple):
 
 
 def possible(values: np.ndarray, outcome: Outcome) -> np.ndarray:
-    return np.clip(values, 0, outcome.most) if np.ndim(outcome.most) or outcome.unit else values
+    return np.clip(values, 0, outcome.most) if np.ndim(outcome.unit) or outcome.unit else values
 
 
 class Quantiles:

@@ -10,6 +10,7 @@ from jaxcde.data.block import TURN
 from jaxcde.data.sample import kish
 from jaxcde.engine.arrays import to_host
 from jaxcde.estimators.kriging.model import local_kriging
+from jaxcde.inference.calibration import calibrated
 from jaxcde.inference.counterfactual import Counterfactual, in_parts
 from jaxcde.model import DensityModel, Model
 from jaxcde.selection.select import select
@@ -54,7 +55,9 @@ def balance(model: Model, column: int, values: np.ndarray) -> Balance:
         each = [_smoothed(shares, at_own, *pair) for pair in zip(at_values, steps)]
     weights, ratios = map(np.array, zip(*each))
     few = (weights**2).sum(1) * FEWEST_ROWS > 1
-    return Balance(weights, np.where(few, 1, (ratios < RARE) @ shares), exact)
+    return Balance(
+        calibrated(sample, column, weights), np.where(few, 1, (ratios < RARE) @ shares), exact
+    )
 
 
 def _floored(ratios: np.ndarray, rows: float) -> np.ndarray:
