@@ -11,10 +11,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcde.data import text
 from jaxcde.engine.arrays import traced
 
 KINDS = "continuous", "ordered", "unordered", "count"
 MAX_LEVELS = 10_000
+LISTED = 20  # The most levels that a message shows.
 UNSEEN = -1.0  # The position of a level that training did not hold.
 
 
@@ -75,9 +77,11 @@ class Column:
         codes[~absent] = [position.get(label, other) for label in values[~absent].tolist()]
         unknown = np.isnan(codes) & ~absent & checked
         if unknown.any() and not self.open:
+            more = len(self.levels) - LISTED
+            listed = f"{list(self.levels[:LISTED])}" + f" and {more:,} more" * (more > 0)
             raise ValueError(
                 f"{where} holds the unknown level {values[unknown].tolist()[0]!r}. Its levels are "
-                f"{list(self.levels[:20])}; declare any others with `levels` or `y_levels`."
+                f"{listed}; declare any others with `levels` or `y_levels`."
             )
         return codes
 
@@ -102,6 +106,8 @@ def is_text(values: Any) -> bool:
 
 def as_numbers(values: Any, where: str) -> Any:
     """float64 on the host, with NaN for what is missing. Dates and durations are in days."""
+    if is_text(values) and text.are_dates(_present(values)):
+        values = _dates(values, where)
     if values.dtype.kind == "c" or is_text(values):
         found = "complex numbers" if values.dtype.kind == "c" else "text"
         raise ValueError(f"{where} holds {found} where real numbers are needed. Convert it first.")
@@ -127,19 +133,42 @@ def as_numbers(values: Any, where: str) -> Any:
 _DAY = np.timedelta64(1, "D")
 
 
+def _present(values: Any, live: Any = True) -> list[Any]:
+    return np.ma.getdata(values)[~is_missing(values) & live].tolist()
+
+
+def _dates(values: Any, where: str) -> np.ndarray:
+    moments = np.full(values.shape, np.datetime64("NaT", "us"))
+    try:
+        parsed = map(datetime.datetime.fromisoformat, _present(values))
+        moments[~is_missing(values)] = list(map(_in_utc, parsed))
+    except ValueError as error:
+        raise ValueError(f"{where} holds text that is no real date: {error}") from error
+    return moments
+
+
 def _in_utc(moment: Any) -> np.datetime64:
     if getattr(moment, "tzinfo", None):
         moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
     return np.datetime64(moment, "us")
 
 
+def _implied_kind(values: Any, live: Any, where: str) -> str:
+    if not is_text(values) or text.are_dates(_present(values)):
+        return "continuous"
+    counts = collections.Counter(_present(values, live))
+    text.check_category(counts, where)
+    text.check_spelling(counts, where)
+    return "unordered"
+
+
 def describe(
     found: Column, values: Any, kind: Any, levels: Any, live: Any, where: str, may_open: bool
 ) -> Column:
     """Settle a column from what its dtype says (`found`), the user's options and its values."""
-    if kind is None:
-        implied = found.continuous and (levels is not None or is_text(values))
-        kind = "unordered" if implied else found.kind
+    if kind is None and found.continuous:
+        kind = "unordered" if levels is not None else _implied_kind(values, live, where)
+    kind = found.kind if kind is None else kind
     if not isinstance(kind, Periodic) and kind not in KINDS:
         raise ValueError(
             f"The kind of {where} is {kind!r}. In `kinds` and `y_kind`, pass 'continuous', "
@@ -147,8 +176,7 @@ def describe(
         )
     if kind not in ("ordered", "unordered"):
         return Column(found.name, kind)
-    present = [] if traced(values) else np.ma.getdata(values)[~is_missing(values) & live].tolist()
-    counts = collections.Counter(present)
+    counts = collections.Counter([] if traced(values) else _present(values, live))
     if isinstance(levels, numbers.Integral):
         levels = range(int(levels))
     if levels is None and (found.kind == "ordered" or kind == "unordered"):

@@ -67,7 +67,8 @@ def read(data: Any, argument: str, expected: Sequence[Column] | None = None) -> 
 
 def row_labels(data: Any) -> Any:
     """The index of a pandas frame or series, else None."""
-    return data.index if type(data).__module__.partition(".")[0] == "pandas" else None
+    pandas = type(data).__module__.partition(".")[0] == "pandas"
+    return data.index if pandas and hasattr(data, "iloc") else None
 
 
 def as_array(data: Any, argument: str) -> Any:
@@ -126,8 +127,7 @@ def _from_frame(
 ) -> Frame:
     import narwhals as nw
 
-    if type(data).__module__.startswith("pyarrow") and hasattr(data, "to_pylist"):
-        data = data if hasattr(data, "schema") or hasattr(data, "chunks") else _chunked(data)
+    data = _readable(data)
     try:
         native = nw.from_native(data, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -147,22 +147,32 @@ def _from_frame(
     return frame._replace(found=[Column(name, column.kind, column.levels)] * len(frame.values))
 
 
-def _chunked(array: Any) -> Any:
+def _readable(data: Any) -> Any:
+    """What narwhals would pass over, as the series or the table that it amounts to."""
     import narwhals as nw
 
-    return nw.dependencies.get_pyarrow().chunked_array([array])
+    pd, pa = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pd and isinstance(data, pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(data)
+    if pa and isinstance(data, pa.Array):
+        return pa.chunked_array([data])
+    return pa.table(data) if pa and isinstance(data, pa.RecordBatch) else data
 
 
 def _series(series: Any) -> tuple[np.ndarray, Column]:
     import narwhals as nw
 
     dtype = series.dtype
+    if series.implementation.is_pandas_like() and "dictionary" in str(series.to_native().dtype):
+        return _series(nw.from_native(_readable(series.to_arrow()), series_only=True))
     if dtype.is_numeric() and not dtype.is_integer():
         return series.cast(
             nw.Float64
         ).to_numpy() if dtype.is_decimal() else series.to_numpy(), Column()
-    if dtype.is_numeric():
-        return series.to_numpy(), Column()
+    if dtype.is_numeric():  # Beside a gap, whole numbers would turn to floats and lose digits.
+        gaps = series.is_null().to_numpy()
+        numbers = series.fill_null(0).to_numpy() if gaps.any() else series.to_numpy()
+        return np.ma.array(numbers, mask=gaps) if gaps.any() else numbers, Column()
     if dtype == nw.Datetime and dtype.time_zone:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if dtype in (nw.Datetime, nw.Duration):

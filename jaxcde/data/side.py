@@ -152,8 +152,9 @@ def block_of(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
         outside = (matrix + slack < support[0]) | (matrix - slack > support[1])
         require_none(
             outside & rows,
-            "holds {count} value(s) outside `support`, which for a beta kernel is (0, 1) unless "
-            "given. Widen it or drop those rows.",
+            "holds {count} value(s) outside `support`"
+            + ("" if traced(support) else f", from {support[0].min():g} to {support[1].max():g}")
+            + ". Widen it or drop those rows.",
         )
         matrix = within(matrix, *support)
     size, limits = xp.maximum(-low, high), np.finfo(real())
