@@ -20,7 +20,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
-@pytest.mark.study("deheuvels", "faugeras", "first_fit", "inference", "monte_carlo", "network")
+@pytest.mark.study
 def test_notebook(path):
     notebook = NotebookClient(nbformat.read(path, 4), timeout=600).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
@@ -40,7 +40,7 @@ def test_demo(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
 @pytest.mark.optimised("README")
-@pytest.mark.study("adapters", "default", "vectors")
+@pytest.mark.study("adapters", "default", "effects", "vectors")
 def test_the_examples_in_the_docs(path, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)

@@ -88,7 +88,10 @@ def curve(model: Model, x: Any, y: Any, of: str) -> Array:
 
 def columns_of(data: Any, columns: Sequence[Column], names: Sequence[str]) -> dict[str, Any]:
     """A query as the user wrote it."""
-    return dict(zip(names, map(np.array, read(data, "x", columns).values)))
+    return {
+        name: np.array(values.tolist() if np.ma.is_masked(values) else values)
+        for name, values in zip(names, read(data, "x", columns).values)
+    }
 
 
 def across(model: Model, y: Any, of: str) -> tuple[dict[str, Any], ...]:
