@@ -136,6 +136,7 @@ def study(name, n, d, samples, curves):
         held, widths = np.transpose(found[of])
         ratio = np.median(widths) * n**0.5 / true[of][2]
         width = f"±{np.median(widths):.2g}" if np.isnan(ratio) else f"{ratio:.2f}x"
+        width = width if np.isfinite(np.median(widths)) else "no width"
         unbounded = f" ({np.isinf(widths).mean():.0%} unbounded)" * bool(np.isinf(widths).any())
         cells.append(f"{held.mean():.3f}, {width}{unbounded}")
     row(name, f"{n:,}", d, samples, *cells)

@@ -150,12 +150,9 @@ def block_of(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
         # A float32 value may lie a rounding error beyond the float64 bound that it equals.
         slack = 0 if traced(matrix) else 1e-7 * abs(matrix) * (matrix == matrix.astype(np.float32))
         outside = (matrix + slack < support[0]) | (matrix - slack > support[1])
-        require_none(
-            outside & rows,
-            "holds {count} value(s) outside `support`"
-            + ("" if traced(support) else f", from {support[0].min():g} to {support[1].max():g}")
-            + ". Widen it or drop those rows.",
-        )
+        ends = "" if traced(support) else f", {np.squeeze(np.asarray(support)).tolist()}"
+        message = f"holds {{count}} value(s) outside `support`{ends}. Widen it or drop those rows."
+        require_none(outside & rows, message)
         matrix = within(matrix, *support)
     size, limits = xp.maximum(-low, high), np.finfo(real())
     unheld = (size > limits.max / 100) | ((size > 0) & (size < limits.tiny * 1e4))

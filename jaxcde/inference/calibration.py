@@ -11,6 +11,8 @@ from jaxcde.data.block import TURN
 from jaxcde.data.sample import Sample
 
 MOST_FEATURES, MOST_PAIRED = 256, 32
+RIDGES = np.geomspace(1e-3, 1e3, 60)
+NEGLIGIBLE = 1e-4  # A weight, over the largest.
 REACH = 3.0  # Standard deviations, beyond which a feature pulls no further.
 INFLATION = 0.15  # The most that this may add to the variance, as a share of it.
 TILE = 2**12  # Rows.
@@ -50,7 +52,7 @@ def calibrated(
     out = weights.copy()
     for own in filter(np.any, out):
         # A row moves in proportion to its weight, so it stays near the value.
-        room = abs(own) * (abs(own) > 1e-4 * abs(own).max())
+        room = abs(own) * (abs(own) > NEGLIGIBLE * abs(own).max())
         parts = np.array_split(np.flatnonzero(room), -(-np.count_nonzero(room) // TILE))
         centre = sum(room[rows] @ basis(rows) for rows in parts) / room.sum()
         gram, gap = 0.0, target - centre
@@ -58,9 +60,8 @@ def calibrated(
             centred = basis(rows) - centre
             gram, gap = gram + centred.T * room[rows] @ centred, gap - own[rows] @ centred
         spreads, axes = np.linalg.eigh(gram)
-        ridges = np.geomspace(1e-3, 1e3, 60)[:, None]
-        costs = ((spreads / (spreads + ridges)) ** 2).sum(1) * (own @ own)
-        ridge = ridges[min((costs > INFLATION).sum(), len(ridges) - 1)]
+        costs = ((spreads / (spreads + RIDGES[:, None])) ** 2).sum(1) * (own @ own)
+        ridge = RIDGES[(costs[:-1] > INFLATION).sum()]
         pull = axes @ (gap @ axes / (spreads + ridge))
         for rows in parts:
             own[rows] += room[rows] * ((basis(rows) - centre) @ pull)

@@ -1,32 +1,23 @@
-"""Bands that hold the true curve.
-
-Each is a debiased estimate on a scale where its variance is known, plus or minus a critical value
-from the bootstrap. Estimated variances alone would fail in nearly empty windows.
-"""
+"""Bands that hold the true curve."""
 
 import functools
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.data.arguments import check_count, read_levels
-from jaxcde.data.block import Points
-from jaxcde.data.sample import Sample
-from jaxcde.engine.arrays import blank, rearranged
-from jaxcde.engine.linear import dot, weighted_sum
-from jaxcde.engine.programs import over_items, padded, program
+from jaxcde.engine.arrays import rearranged
+from jaxcde.engine.programs import over_items, padded
 from jaxcde.engine.shapes import Data
-from jaxcde.engine.tiles import map_tiles, split, tile_size
+from jaxcde.inference import quadratic
 from jaxcde.inference.bootstrap import Scheme, check_scheme, drawn_on
 from jaxcde.inference.curves import Band, choose_curve, curve, labels_of
-from jaxcde.inference.deviations import Deviations, student
-from jaxcde.inference.pilot import Pilot, bumps, plain_params
+from jaxcde.inference.location_scale import band as location_scale
+from jaxcde.inference.pilot import plain_params
 from jaxcde.model import Model
 from jaxcde.queries.exact import covariates, with_last
 
-QUANTILE_GRID = 400
+FEW_COVARIATES = 2  # With more, a local quadratic has too few rows near any x.
 
 
 def confidence_band(
@@ -46,9 +37,10 @@ def confidence_band(
     `of` is "pdf" (the default), "cdf", "quantile" (y then holds the levels), "mean" (the default
     for a regression) or "slope". With `uniform=False` it holds at each point by itself.
 
-    The limits come from a local quadratic fit with a fourth-order kernel, at the bandwidths of a
-    plain kernel estimator: the model's own if it is one, which should then be tuned, and
-    otherwise ones tuned here. They are widened where needed to hold the model's `estimate`.
+    The limits come from a less biased pilot, which is tuned here, and are widened where needed to
+    hold the model's `estimate`. For a learned model, censored rows or over two covariates, the
+    pilot has a trend, a scale and a shape. Otherwise it is a local quadratic, whose multipliers
+    follow the `scheme`.
 
     >>> import jaxcde as cde
     >>> x, y = cde.simulate.heteroscedastic().sample(jax.random.key(0), 500)
@@ -75,185 +67,28 @@ def confidence_band(
             if of == "quantile"
             else model.sample.y.points(y, "y").as_rows()
         )
-    options = level, of, check_count(draws, "draws"), check_scheme(scheme), bool(uniform)
-    sample = model.sample.uncensored("confidence_band").complete()
-    common, k = (
-        (key, drawn_on(sample, scheme), plain_params(model.replace(sample=sample))),
+    draws, scheme, k = (
+        check_count(draws, "draws"),
+        check_scheme(scheme),
         estimate.size // len(points),
     )
+    if of != "slope" and _has_structure(model):
+        limits = functools.partial(location_scale.band, key, *location_scale.pilots_of(model))
+        options: tuple[Any, ...] = level, of, draws, bool(uniform)
+    else:
+        sample = model.sample.uncensored("confidence_band").complete()
+        params = plain_params(model.replace(sample=sample))
+        limits = functools.partial(quadratic.band, key, drawn_on(sample, scheme), params)
+        options = level, of, draws, scheme, bool(uniform)
     grid = rearranged(lambda a: a.reshape(len(points), k), estimate)
     if across is not None:  # Padding repeats a point, which moves no maximum.
         across, grid = padded(across), padded(grid, 1)
-    band = over_items(lambda rows: _band(*common, *rows, across, *options), (points, grid))
+    band = over_items(lambda rows: limits(*rows, across, *options), (points, grid))
     return rearranged(lambda a: a[:, :k].reshape(estimate.shape), band).labelled(labels)
 
 
-@program(7, 8, 9, 10)
-def _band(
-    key: Array,
-    sample: Sample,
-    params: dict[str, Array],
-    x: Points,
-    estimate: Array,
-    across: Any,
-    level: Array,
-    of: str,
-    draws: int,
-    scheme: Scheme,
-    uniform: bool,
-) -> Band:
-    z, missing, _ = sample.x.standardise(x)
-    asked = ~jnp.isnan(estimate) & ~missing[:, None]
-    limits = _Limits(
-        Pilot(sample, params), z, Deviations(key, sample, draws, scheme), level, uniform
-    )
-    if of in ("mean", "slope"):
-        lower, upper = limits.mean(asked, of == "slope")
-    elif of == "quantile":
-        lower, upper = limits.quantile(asked, across)
-    else:
-        points = sample.y.standardise(across)[0]
-        lower, upper = limits.pdf(asked, points) if of == "pdf" else limits.cdf(asked, points)
-    lower, upper = (blank(end, ~asked) for end in (lower, upper))
-    return Band(estimate, jnp.minimum(lower, estimate), jnp.maximum(upper, estimate))
-
-
-class _Limits:
-    """Each method returns lower and upper limits of shape (m, k), in the data's units."""
-
-    def __init__(
-        self, pilot: Pilot, x: Array, deviations: Deviations, level: Array, uniform: bool
-    ) -> None:
-        self.sample, self.pilot, self.x = pilot.sample, pilot, x
-        self.deviations, self.level, self.uniform = deviations, level, uniform
-
-    def _each_x(self, function: Any, asked: Array, points: int) -> Any:
-        """A tile of x shares a matrix of rows by points, so it may be as large as that."""
-        n, draws = len(self.sample), len(self.deviations.noise)
-        each = max(n * self.pilot.fit.size, (self.deviations.size + draws) * points)
-        return map_tiles(
-            jax.vmap(function), (self.x, asked), max(tile_size(), 2 * n * points) // each
-        )
-
-    def _extremes(self, ratios: Array, asked: Array) -> Array:
-        """All that the critical value needs of one x's (draws, k) standardised deviations."""
-        ratios = jnp.where(asked, abs(ratios), 0)
-        return ratios.max(1) if self.uniform else jnp.quantile(ratios, self.level, 0)
-
-    def _critical(self, extremes: Array) -> Array:
-        return jnp.quantile(extremes.max(0), self.level) if self.uniform else extremes
-
-    def _proportions(self, x: Array, terms: Array, unit: Any, asked: Any) -> tuple[Array, ...]:
-        """A weighted mean of terms, and the amount of it that one count is worth."""
-        (weights, *_), (floor, *_) = self.pilot.rows(x)
-        value = weighted_sum(weights, terms)
-        deviations, variance = self.deviations(weights, terms, value)
-        squares = jnp.maximum((weights * weights).sum(), floor)
-        if self.sample.groups is not None:  # Rows that move together count for less.
-            alone = weighted_sum(weights * weights, (terms - value) ** 2).sum()
-            squares *= jnp.maximum(variance.sum() / (alone + 1e-30), 1)
-        count = squares * unit + 1e-18
-        ratios = deviations / jnp.sqrt(variance + 3 / 8 * count**2)
-        return (
-            value,
-            count + 0 * value,
-            self._extremes(ratios, asked(value) if callable(asked) else asked),
-        )
-
-    def _on_grid(self, terms_at: Any, points: Array, asked: Array) -> tuple[Array, Array, Array]:
-        """`_proportions` for every x, in tiles of y, with the critical value."""
-
-        def tile(item: tuple[Array, Array]) -> Any:
-            terms, units = jax.vmap(terms_at, out_axes=(1, 0))(item[0])
-            return self._each_x(
-                lambda i: self._proportions(i[0], terms, units, i[1]), item[1].T, len(units)
-            )
-
-        tiles = split((points, asked.T), max(32 * tile_size() // len(self.sample), 1))
-        value, count, extremes = (jnp.hstack(part) for part in jax.lax.map(tile, tiles))
-        extremes = (
-            extremes.reshape(-1, len(self.deviations.noise))
-            if self.uniform
-            else extremes[:, : len(points)]
-        )
-        return value[:, : len(points)], count[:, : len(points)], self._critical(extremes)
-
-    def pdf(self, asked: Array, points: Array) -> tuple[Array, Array]:
-        """On the square-root scale of a Poisson count."""
-        kernels = functools.partial(bumps, self.sample.y, self.pilot.y_params)
-        value, count, c = self._on_grid(kernels, points, asked)
-        root, block = jnp.sqrt(jnp.maximum(value, 0) / count + 3 / 8), self.sample.y
-        ends = (count * (jnp.maximum(root + side * c / 2, 0) ** 2 - 3 / 8) for side in (-1, 1))
-        discrete = block.counts or all(column.levels for column in block.columns)
-        most = jnp.where(discrete | block.at_atoms(points).any(1), block.scale.prod(), jnp.inf)
-        lower, upper = (jnp.clip(end, 0, most) * jnp.exp(-block.log_scale) for end in ends)
-        return lower, upper
-
-    def _below(self, point: Array) -> tuple[Array, Array]:
-        # A step has no bias in y. The slack keeps a row at the point itself below it.
-        return 1.0 * (
-            self.sample.y.values[:, 0] <= point[0] + 1e-6 * (1 + abs(point[0]))
-        ), jnp.ones(())
-
-    def cdf(self, asked: Array, points: Array) -> tuple[Array, Array]:
-        return _binomial(*self._on_grid(self._below, points, asked))
-
-    def quantile(self, asked: Array, levels: Array) -> tuple[Array, Array]:
-        """Where the band of the cdf crosses each level, rounded outwards to a grid of the rows."""
-        sample, block = self.sample, self.sample.y
-        places = jnp.sin(jnp.linspace(0, jnp.pi / 2, QUANTILE_GRID)) ** 2
-        grid = block.values[
-            sample.ranking()[jnp.round(places * (sample.live.sum() - 1)).astype(int)]
-        ]
-        terms = jax.vmap(self._below, out_axes=(1, 0))(grid)[0]
-
-        def one(item: tuple[Array, Array]) -> Any:
-            def crossings(value: Array) -> Array:
-                nearest = abs(value - jnp.nan_to_num(levels)[:, None]).argmin(1)
-                return jnp.zeros(len(grid), bool).at[nearest].max(item[1])
-
-            value, count, extremes = self._proportions(item[0], terms, 1.0, crossings)
-            return value, count, extremes if self.uniform else extremes.max(keepdims=True)
-
-        value, count, extremes = self._each_x(one, asked, len(grid))
-        least, most = (end[:, None] for end in _binomial(value, count, self._critical(extremes)))
-        points, (bottom, top) = block.restore(grid)[:, 0], block.support[:, 0]
-        # The quantile lies above a point whose cdf is surely under the level, and likewise below.
-        lower = jnp.where(most < levels[:, None], points, bottom).max(2)
-        upper = jnp.where(least >= levels[:, None], points, top).min(2)
-        return jnp.minimum(lower, upper), jnp.where(levels == 0, bottom, jnp.maximum(lower, upper))
-
-    def mean(self, asked: Array, slope: bool) -> tuple[Array, Array]:
-        """With the larger of two variances, and Student's allowance for estimating it."""
-        block, pilot = self.sample.y, self.pilot
-        y = block.offsets(block.values)
-        unit = jnp.sqrt(weighted_sum(self.sample.probabilities, y * y)) + 1e-30
-        which = slice(1, None) if slope else slice(1)
-
-        def one(item: tuple[Array, Array]) -> Any:
-            rows, floors = (part[which] for part in pilot.rows(item[0]))
-            residuals, spread, freedom = pilot.residuals(item[0], y / unit)
-            deviations, variance = jax.vmap(self.deviations, (0, None, None), (1, 0))(
-                rows, residuals, 0.0
-            )
-            pooled = jnp.maximum((rows * rows).sum(1), floors)[:, None] * spread
-            ratios = (deviations / jnp.sqrt(variance + 1e-30)).reshape(len(deviations), -1)
-            value = dot(rows, y)
-            error = unit * jnp.sqrt(jnp.maximum(variance, pooled))
-            return value.ravel(), error.ravel(), freedom[None], self._extremes(ratios, item[1])
-
-        value, error, freedom, extremes = self._each_x(one, asked, asked.shape[1])
-        width = error * student(self._critical(extremes), jnp.maximum(freedom, 2))
-        if slope:
-            scale = self.sample.x.scale[jnp.array(pilot.fit.columns)]
-            return (value - width) / scale, (value + width) / scale
-        return block.uncentre(value - width), block.uncentre(value + width)
-
-
-def _binomial(value: Array, count: Array, c: Array) -> tuple[Array, Array]:
-    """Limits for a share of 1/count rows, on the arcsine scale."""
-    pad = 3 / 8 * count
-    angle = jnp.arcsin(jnp.sqrt((jnp.clip(value, 0, 1) + pad) / (1 + 2 * pad)))
-    angles = (jnp.clip(angle + side * c / 2 * jnp.sqrt(count), 0, jnp.pi / 2) for side in (-1, 1))
-    lower, upper = (jnp.clip(jnp.sin(a) ** 2 * (1 + 2 * pad) - pad, 0, 1) for a in angles)
-    return lower, upper
+def _has_structure(model: Model) -> bool:
+    """Whether the pilot with a trend and a scale can serve, and is the better."""
+    sample, width = model.sample, model.sample.x.width
+    wanted = model.learned or bool(sample.sides) or width > FEW_COVARIATES
+    return wanted and sample.y.scalar and width > 0

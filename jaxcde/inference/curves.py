@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxcde.data.columns import Column
 from jaxcde.data.frames import frame
 from jaxcde.data.reading import read
-from jaxcde.engine.arrays import traced
+from jaxcde.engine.arrays import blank, plain, traced
 from jaxcde.model import DensityModel, Model, check_model
 from jaxcde.queries.density import cdf, pdf
 from jaxcde.queries.moments import mean, moment_density, slope
@@ -67,6 +68,12 @@ class Band(_Ends):
         ) + f", unbounded at {unbounded:,} point(s)" * bool(unbounded)
 
 
+def holding(estimate: Array, lower: Array, upper: Array, asked: Array) -> Band:
+    """Widened to hold the estimate, and with no limits where none were `asked` for."""
+    lower, upper = (blank(end, ~asked) for end in (lower, upper))
+    return Band(estimate, jnp.minimum(lower, estimate), jnp.maximum(upper, estimate))
+
+
 def choose_curve(model: Model, of: str | None, choices: Sequence[str]) -> str:
     of = of or ("pdf" if isinstance(check_model(model), DensityModel) else "mean")
     if of not in choices:
@@ -110,7 +117,7 @@ def across(model: Model, y: Any, of: str) -> tuple[dict[str, Any], ...]:
 
 def labels_of(model: Model, x: Any, y: Any, of: str) -> Labels | None:
     block = model.sample.x
-    if traced(x, y):
+    if not plain():
         return None
     quantity = f"{of} of {', '.join(model.sample.y.names('y' if block.width else 'x'))}"
     if not block.width:

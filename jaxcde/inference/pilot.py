@@ -17,7 +17,7 @@ from jaxcde.estimators.double_kernel import DoubleKernel
 from jaxcde.estimators.options import assemble, read_settings
 from jaxcde.estimators.regression import KernelRegression
 from jaxcde.estimators.smoother import column_kernels
-from jaxcde.kernels import NAMED, Kernel
+from jaxcde.kernels import NAMED
 from jaxcde.kernels.base import legendre
 from jaxcde.kernels.product import ProductKernel
 from jaxcde.model import DensityModel
@@ -26,16 +26,12 @@ from jaxcde.sums.polynomial import MAX_TERMS, LocalFit
 
 
 def plain_params(model: Any) -> dict[str, Array]:
-    """The model's own parameters if it is a plain kernel estimator, else those of a tuned one."""
+    """Those of a plain kernel estimator, tuned on the model's rows."""
     kind: Any
     fields: Any
     kind, fields = (DoubleKernel if model.sample.x.width else KernelDensity), {}
     if not isinstance(model, DensityModel):
         kind, fields = KernelRegression, {"degree": 0}
-    if type(model) is kind and not getattr(model, "degree", 0):
-        kernels = model.settings.kernel, model.settings.y_kernel
-        if all(isinstance(kernel, Kernel) and not kernel.signed for kernel in kernels):
-            return model.params
     pilot = assemble(kind, to_host(model.sample), read_settings(kind, {}), {}, **fields)
     return select(pilot.replace(sample=model.sample))[0].params
 

@@ -170,7 +170,7 @@ class LocalKriging(Learned):
         each = jax.vmap(functools.partial(Fold.of, self.sample.x.columns))
         return each(self.log_lengths(), shape, additive, rows.features), rows
 
-    def _normals(self, components: Components) -> Normals:
+    def normals(self, components: Components) -> Normals:
         """No kernel is narrower than the step to which y was rounded, at its median."""
         y, warp = self.for_y(self.settings.kernel, None), self.start.scale
         ties, live = y.block.ties, self.sample.live
@@ -194,11 +194,11 @@ class LocalKriging(Learned):
 
             if row is None:
                 each = jax.vmap(lambda f: components(f.at(self.terms, rows, here, weights, False)))
-                return self._normals(average(each(folds)))
+                return self.normals(average(each(folds)))
             views, k = jax.vmap(lambda fold: fold.view(self.terms, here))(folds), own[row]
             view = jax.tree.map(lambda leaf: lax.select_n(k, *leaf), views)
             local = view.local(lambda chosen: folds.features[k, chosen], rows, weights, False)
-            return self._normals(components(local))
+            return self.normals(components(local))
 
         return at
 
@@ -236,7 +236,7 @@ class LocalKriging(Learned):
             local = fold.at(self.terms, arranged, x, arranged.without(sample, row, robust), True)
             inputs = objective.routed(self.params["shape"]["mixture"], local, blind)
             mixed = mix(*inputs, arranged.nodes, sample.distinct_size)
-            value = self._score(self._normals(mixed.components), y[row], row)
+            value = self._score(self.normals(mixed.components), y[row], row)
             target = self.start.scale(y[row])[0] if sample.spans is None else None
             return objective.steered(value, mixed, target, blind)
 
