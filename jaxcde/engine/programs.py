@@ -18,7 +18,7 @@ from jaxcde.engine.tiles import length
 
 # A program's memory, and its share of the 65,530 maps that Linux gives a process, follow the lines
 # of its text. A default fit has about 9,000, which take 50 MB.
-LINES_KEPT = 70_000
+LINES_KEPT = 100_000
 TRACED_LINES = 1000  # The charge for a program that a transformation compiles, if any does.
 SMALL, LARGE = 2**10, 2**14  # Rows.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # Up to twice as fast, with AVX-512.

@@ -22,6 +22,7 @@ from jaxcde.inference.location_scale.shape import NODES
 OVERLAP = 0.7  # The width of a node's normal, in cells.
 TAILS, TRACE = (0.1, 1.0, 30.0), 1e-9  # Widths over the grid's, which stand for what no row shows.
 TAIL_GAIN = 8  # A row out there would have a kernel so much narrower than those.
+FINE_SHAPE = 4  # A density feels changes of shape that are too fine to show in the ranks.
 RING = 12  # Directions in which the centre and the scale are moved.
 LARGEST_MOVE = 4.0  # Of the log scale.
 SKETCH = 16  # Dimensions in which the shape's correlations over x are drawn.
@@ -81,6 +82,7 @@ class Curve:
             own = shape.smoothed(raw[:NODES])
             changes = abs(jnp.gradient(raw[:NODES])) * shape.spread + 1e-20
             count = local.errors[2] ** 2 * dot(changes, 1 / shape.resolved) / changes.sum()
+            count *= FINE_SHAPE if self.of == "pdf" else 1
             if self.of == "mean":
                 unit = abs(own).max() + 1e-30
                 skew = (
@@ -99,21 +101,25 @@ class Curve:
         self, here: Locals, t: Scalar, linear: Linear, critical: Scalar
     ) -> Float[Array, " 2"]:
         """The centre and the scale range over an ellipse. The shape takes Anscombe's scale."""
-        (value, parts), sides, squares = linear, np.array([-1, 1]), 0.0
+        (value, parts), sides = linear, np.array([-1, 1])
         ring = np.exp(2j * np.pi * np.arange(RING) / RING)
-        ring = np.append(ring, ring[::3] / 2 if self.of == "pdf" else [])
-        for name, (_, terms, step, bias) in parts.items():
-            local = here[name]
+        ring = np.append(ring, ring[::3] / 2 if self.of == "pdf" else [])  # A peak may lie within.
 
-            def moved(move: Array, name: str = name, local: Local = local) -> Scalar:
-                return self(here | {name: local._replace(place=local.place + move)}, t) - value
+        def moved(local: Local, move: Array) -> Local:
+            reach, widening = critical * local.errors[:2]
+            widening = jnp.minimum(widening, LARGEST_MOVE)
+            reach *= jnp.hypot(1, widening)  # The centre's error is in units of an unsure scale.
+            return local._replace(place=local.place + move * jnp.stack([reach, widening]))
 
-            axes = jnp.minimum(critical * local.errors[:2], np.array([np.inf, LARGEST_MOVE]))
-            axes = axes.at[0].mul(jnp.hypot(1, axes[1]))  # The centre's error is itself uncertain.
-            changes = jax.vmap(moved)(np.stack([ring.real, ring.imag], 1) * axes)
+        def change(moves: Float[Array, "parts 2"]) -> Scalar:
+            return self({name: moved(here[name], m) for name, m in zip(here, moves)}, t) - value
+
+        moves = np.einsum("pq,jr->prqj", np.eye(len(here)), np.stack([ring.real, ring.imag]))
+        changes = jax.vmap(jax.vmap(change))(moves)
+        squares = (jnp.stack([-changes.min(1), changes.max(1)]).clip(0) ** 2).sum(1)
+        for _, terms, step, bias in parts.values():
             reach = critical * jnp.sqrt(dot(terms, terms) + 3 / 8 * step**2)
-            reach = jnp.maximum(reach + sides * critical**2 * step / 4, reach / 2) + bias
-            squares += (sides[:, None] * changes).max(1).clip(0) ** 2 + reach**2
+            squares += (jnp.maximum(reach + sides * critical**2 * step / 4, reach / 2) + bias) ** 2
         return value + sides * jnp.sqrt(squares)
 
 

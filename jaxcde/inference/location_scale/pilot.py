@@ -22,11 +22,13 @@ from jaxcde.inference.location_scale.ridge import Guard, Ridge, regress
 from jaxcde.inference.location_scale.shape import Shape, gather
 
 CENTRE, SCALE, SHAPE = Guard(1, 3, 0.4), Guard(1, 3, 0.15), Guard(1.5, 6, 0.015)
+INFLATION = (1.25, 1.25, 1.0)  # A posterior is right on average over x, and not at each.
 ROUNDS = 2  # Of the centre and the scale in turn.
 SOFTENING = 2.5  # Standard deviations, about which a residual stops pulling harder.
 LARGEST = 4.0  # Likewise, for its size.
-USUAL_SIZE, SIZE_VARIANCE = 0.77, 0.31  # Of a normal residual, after that.
-LEAST_SLOPE = 0.3
+USUAL_SIZE, SIZE_VARIANCE = (2 / np.pi) ** 0.5, 1 - 2 / np.pi  # Of a normal residual.
+LEAST_SLOPE = 0.2
+OPEN, FEWEST_CLOSED = 1e3, 0.1  # A span's length, and a share of the rows.
 MOST_LEVERAGE = 0.9
 ANCHORS, NEAREST, SURE = 2048, 4, 2.0  # Rows, their neighbours, and standard errors.
 
@@ -57,7 +59,7 @@ class Pilot(NamedTuple):
         return Local(
             jnp.append(centre, log_scale),
             masses / (masses.sum() + 1e-12),
-            jnp.sqrt(variances.at[0].add(unknown)),
+            np.array(INFLATION) * jnp.sqrt(variances.at[0].add(unknown)),
             roots * lax.rsqrt(variances)[:, None],
         )
 
@@ -152,19 +154,23 @@ def _sizes(spans: Float[Array, "2 n"]) -> PerRow:
     """Of each residual, drawn in. That of a span is a normal's mean within it."""
     span = normal.Span.of(*spans, NARROW)
     low, high = (jnp.sign(z) * -jnp.expm1(-z * z / 2) for z in (span.low, span.high))
-    within = jnp.where(span.high < -1, abs(span.moments()[0]), (high - low) / span.mass / 2.5066)
+    within = jnp.where(span.high < -1, abs(span.moments()[0]), (high - low) / span.mass * USUAL_SIZE / 2)
     sizes = jnp.where(spans[1] - spans[0] < NARROW, abs(spans[0]), within)
-    return LARGEST * jnp.tanh(sizes / LARGEST)
+    return jnp.minimum(sizes, LARGEST)
 
 
 def _scale(
     design: Array, groups: Array, shares: PerRow, count: Scalar, apart: Array, start: PerRow
 ) -> Ridge:
+    # Rows that only lie on one side or the other cannot tell a scale from a centre.
+    free = dot(shares, 1.0 * (apart[1] - apart[0] < OPEN)) > FEWEST_CLOSED
+
     def steps(log_scale: Array) -> Array:
         spans = apart / jnp.exp(log_scale[:, 0])
         sizes, points = _sizes(spans), dot(shares, 1.0 * (spans[1] - spans[0] < NARROW))
         slope = dot(shares, (sizes - dot(shares, sizes)) ** 2) / SIZE_VARIANCE
-        return (sizes / USUAL_SIZE - 1)[:, None] / slope.clip(jnp.maximum(points, LEAST_SLOPE), 1)
+        slope = slope.clip(jnp.maximum(points, LEAST_SLOPE), 1)
+        return free * (sizes / USUAL_SIZE - 1)[:, None] / slope
 
     return regress(design, shares * count, count, groups, SCALE, steps, start[:, None])
 
