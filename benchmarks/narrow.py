@@ -20,6 +20,7 @@ import jaxcde as cde
 LEVELS = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
 POINTS, GRID = 8, 16
 COUNTS = "counts", "rare"
+FIRST_SEED = 1000  # Lower ones guided the pilot's constants.
 FOLLOW_UP = 4.0
 ROUNDING = 1e-6  # float32 rounds a cdf in the far tail to either side of its limit.
 
@@ -128,7 +129,7 @@ def summary(bands, true):
 
 def study(name, n, d, samples):
     (at, true), found = truths(name, d), []
-    for seed in range(1, samples + 1):
+    for seed in range(FIRST_SEED, FIRST_SEED + samples):
         x, y, options = draw(name, np.random.default_rng([seed, n, d]), n, d)
         model, key = cde.fit(x, y, **options), jax.random.key(seed)
         found.append(

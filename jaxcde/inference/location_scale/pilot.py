@@ -154,7 +154,9 @@ def _sizes(spans: Float[Array, "2 n"]) -> PerRow:
     """Of each residual, drawn in. That of a span is a normal's mean within it."""
     span = normal.Span.of(*spans, NARROW)
     low, high = (jnp.sign(z) * -jnp.expm1(-z * z / 2) for z in (span.low, span.high))
-    within = jnp.where(span.high < -1, abs(span.moments()[0]), (high - low) / span.mass * USUAL_SIZE / 2)
+    within = jnp.where(
+        span.high < -1, abs(span.moments()[0]), (high - low) / span.mass * USUAL_SIZE / 2
+    )
     sizes = jnp.where(spans[1] - spans[0] < NARROW, abs(spans[0]), within)
     return jnp.minimum(sizes, LARGEST)
 

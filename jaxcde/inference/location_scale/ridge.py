@@ -49,11 +49,13 @@ def regress(
     unused = (1 - groups.sum(1)).at[0].set(0) * gram[0, 0] / ROUNDING
 
     def update(k: Array, state: Any) -> Any:
-        variances, fitted, _ = state
+        variances, fitted, (own, *_) = state
         loose = jnp.where(k == STEPS - 1, guard.factor, 1) * variances + floors
         ridge, misses = dot(groups, 1 / loose) + unused, residuals(fitted)
         root = posterior_root(gram, ridge)
-        own = dot(root.T, dot(root, dot(basis.T, weights[:, None] * (fitted + misses))))
+        # As a step from the last answer, which mends that one's rounding.
+        pulls = dot(basis.T, weights[:, None] * (misses + (k == 0) * start)) - ridge[:, None] * own
+        own += dot(root.T, dot(root, pulls))
         shrunk = (root * root).sum(0) * (ridge + ROUNDING * jnp.diag(gram) + 1e-3)
         freedom, moved = jnp.maximum(1 - shrunk, 0), dot(basis, own)
         squares = dot(weights, (fitted + misses - moved) ** 2).mean()
