@@ -17,6 +17,7 @@ from jax.scipy.special import ndtri
 from jaxcde.data.arguments import read_levels
 from jaxcde.data.block import Points
 from jaxcde.engine.linear import weighted_sum
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.roots import invert
 from jaxcde.engine.tiles import map_items
@@ -34,6 +35,7 @@ from jaxcde.queries.moments import smoothed_block
 __all__ = ["bias", "normal_interval", "sup_error", "variance"]
 
 
+@usual_modes()
 def bias(model: Estimator, x: Any, y: Any, truth: Any) -> Array:
     """The leading term of the estimate's bias at the model's bandwidths.
 
@@ -43,6 +45,7 @@ def bias(model: Estimator, x: Any, y: Any, truth: Any) -> Array:
     return _bias(runnable(model), *_pairs(x, y), truth)
 
 
+@usual_modes()
 def variance(model: Estimator, x: Any, y: Any, truth: Any = None) -> Array:
     """The leading term of the estimate's variance, at the model's own estimates unless `truth`.
 
@@ -58,6 +61,7 @@ def variance(model: Estimator, x: Any, y: Any, truth: Any = None) -> Array:
     return jnp.maximum(density, 0) * factor * across * along / (model.sample.size * h["x"] * h["y"])
 
 
+@usual_modes()
 def normal_interval(model: Estimator, x: Any, y: Any, level: Any = 0.95) -> Band:
     """Pointwise intervals from the normal limit, cut at zero.
 
@@ -70,6 +74,7 @@ def normal_interval(model: Estimator, x: Any, y: Any, level: Any = 0.95) -> Band
     return Band(estimate, jnp.maximum(estimate - width, jnp.minimum(estimate, 0)), estimate + width)
 
 
+@usual_modes()
 def sup_error(model: Smoother, x: Any, of: str | None = None) -> Array:
     """Deheuvels' limit for the largest gap between an estimate and its centring, over a box.
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxcde.engine.arrays import to_device, to_host, traced
 from jaxcde.engine.dispatch import on_hopper
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.shapes import Data, Scalar
 from jaxcde.estimators.default import default
 from jaxcde.estimators.density import kernel_density
@@ -21,6 +22,7 @@ TRIAL_PAIRS = 2e7  # Small samples have more minima, and can afford more steps.
 CLEAR_WIN = 2.0  # In nats, summed over the rows.
 
 
+@usual_modes()
 def fit(
     x: Data,
     y: Data = None,
@@ -118,11 +120,11 @@ def _warn(report: Report) -> None:
         warnings.warn(
             f"The search stopped after {report.steps} steps without converging, at a loss of "
             f"{report.loss}. Pass a larger max_steps, or other starting bandwidths.",
-            stacklevel=3,
+            stacklevel=4,
         )
     elif report.at_bound:
         warnings.warn(
             "A bandwidth shrank to the smallest that the arithmetic allows. y may be a function "
             "of x, with no density.",
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -20,6 +20,7 @@ from jaxcde.data.intake import build_sample
 from jaxcde.data.sample import Sample
 from jaxcde.data.side import Side
 from jaxcde.engine.arrays import plain, to_device
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.roots import invert
 
@@ -29,6 +30,7 @@ BINS = 4096
 Rule = Callable[[Array, Array, Sample], Array]  # Of a standardised column and its floor.
 
 
+@usual_modes()
 def scott(x: Any, weights: Any = None, kernel: str | kernels.Kernel = "gaussian") -> Array:
     """The standard deviation times n to the −1/(d + 4), for d columns.
 
@@ -38,11 +40,13 @@ def scott(x: Any, weights: Any = None, kernel: str | kernels.Kernel = "gaussian"
     return _apply(_scott, x, weights, kernel)
 
 
+@usual_modes()
 def silverman(x: Any, weights: Any = None, kernel: str | kernels.Kernel = "gaussian") -> Array:
     """0.9 min(sd, IQR/1.34) n to the −1/(d + 4). For one column it is R's `bw.nrd0`."""
     return _apply(_silverman, x, weights, kernel)
 
 
+@usual_modes()
 def improved_sheather_jones(
     x: Any, weights: Any = None, kernel: str | kernels.Kernel = "gaussian"
 ) -> Array:

@@ -17,6 +17,7 @@ from jax.scipy.special import ndtr, ndtri
 from jax.scipy.stats import norm
 
 from jaxcde.engine.arrays import epsilon
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.pytree import Pytree, static
 from jaxcde.kernels.base import legendre
 
@@ -26,6 +27,7 @@ __all__ = ["Truth", "bimodal", "frank", "heavy_tailed", "heteroscedastic", "skew
 class Truth(Pytree):
     """The distribution of (X, Y), with X standard normal. Its methods broadcast their arguments."""
 
+    @usual_modes()
     def sample(self, key: Array, n: int) -> tuple[Array, Array]:
         """n independent pairs, as x and y."""
         first, second = jax.random.split(key)
@@ -46,9 +48,11 @@ class Truth(Pytree):
     def mean(self, x: Any) -> Array:
         raise NotImplementedError
 
+    @usual_modes()
     def x_pdf(self, x: Any) -> Array:
         return norm.pdf(x)
 
+    @usual_modes()
     def y_pdf(self, y: Any) -> Array:
         x, weights = _normal_rule()
         return (weights * self.pdf(x, jnp.asarray(y)[..., None])).sum(-1)
@@ -66,24 +70,29 @@ class Frank(Truth):
     def _grown(self, t: Any) -> Array:
         return jnp.expm1(self.rate * ndtr(jnp.asarray(t, float)))
 
+    @usual_modes()
     def respond(self, key: Array, x: Array) -> Array:
         level = jax.random.uniform(key, x.shape)
         share = level / (1 + (1 - level) * self._grown(x))
         v = jnp.log1p(share * jnp.expm1(self.rate)) / self.rate
         return ndtri(jnp.clip(v, epsilon(), 1 - epsilon()))
 
+    @usual_modes()
     def pdf(self, x: Any, y: Any) -> Array:
         a, b, whole = self._grown(x), self._grown(y), jnp.expm1(self.rate)
         return norm.pdf(y) * self.rate * whole * (1 + a) * (1 + b) / (whole + a * b) ** 2
 
+    @usual_modes()
     def cdf(self, x: Any, y: Any) -> Array:
         a, b = self._grown(x), self._grown(y)
         return (1 + a) * b / (jnp.expm1(self.rate) + a * b)
 
+    @usual_modes()
     def mean(self, x: Any) -> Array:
         y, weights = _normal_rule()
         return (weights * y * self.pdf(jnp.asarray(x)[..., None], y) / norm.pdf(y)).sum(-1)
 
+    @usual_modes()
     def y_pdf(self, y: Any) -> Array:
         return norm.pdf(y)
 
@@ -93,12 +102,15 @@ class Wave(Truth):
 
     parts: tuple[tuple[float, float, float], ...] = static()  # Each one's share, mean and sd.
 
+    @usual_modes()
     def mean(self, x: Any) -> Array:
         return jnp.sin(2 * jnp.asarray(x))
 
+    @usual_modes()
     def scale(self, x: Any) -> Array:
         return 0.3 + 0.2 * jnp.abs(jnp.asarray(x))
 
+    @usual_modes()
     def respond(self, key: Array, x: Array) -> Array:
         first, second = jax.random.split(key)
         shares, means, sds = jnp.array(self.parts).T
@@ -110,9 +122,11 @@ class Wave(Truth):
         noise = (jnp.asarray(y) - self.mean(x)) / self.scale(x)
         return sum(share * function(noise, mean, sd) for share, mean, sd in self.parts)
 
+    @usual_modes()
     def pdf(self, x: Any, y: Any) -> Array:
         return self._mixed(norm.pdf, x, y) / self.scale(x)
 
+    @usual_modes()
     def cdf(self, x: Any, y: Any) -> Array:
         return self._mixed(norm.cdf, x, y)
 

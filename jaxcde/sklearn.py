@@ -11,10 +11,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import jaxcde as cde
-from jaxcde.engine.arrays import epsilon
 from jaxcde.estimators.default import default
 
 __all__ = ["ConditionalDensity"]
+
+_is_frame = nw.dependencies.is_into_dataframe
 
 
 class ConditionalDensity(DensityMixin, BaseEstimator):
@@ -52,16 +53,18 @@ class ConditionalDensity(DensityMixin, BaseEstimator):
     ) -> Self:
         """`weights` are sampling weights. They are not `sample_weight`, which counts rows."""
         checks = {"multi_output": True, "ensure_min_samples": 2, "y_numeric": False}
-        X, y = validate_data(self, X, y, **checks, **self._reading(X))
+        X, numbers = validate_data(self, X, y, **checks, **self._reading(X))
+        y = y if nw.dependencies.is_into_series(y) or _is_frame(y) else numbers  # With its levels.
         names = "bandwidths", "kernel", "kinds", "y_kind", "support"
         given = {name: getattr(self, name) for name in names} | {
             "weights": weights,
             "groups": groups,
             "censored": censored,
         }
+        if self.tune:
+            given |= {"fixed": self.fixed or None, "max_steps": self.max_steps}
         options = dict(self.options or {}) | {k: v for k, v in given.items() if v is not None}
         if self.tune:
-            options |= {"fixed": self.fixed, "max_steps": self.max_steps}
             self.model_ = cde.fit(X, y, self.estimator, **options)
         else:
             self.model_ = (self.estimator or default)(X, y, **options)
@@ -70,25 +73,28 @@ class ConditionalDensity(DensityMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The mean of y, or the likeliest level of an unordered or a text response."""
         X, (column, *others) = self._query(X), self.model_.sample.y.columns
-        if not others and (column.kind == "unordered" or not column.numeric):
+        if not others and (column.kind == "unordered" or not column.held):
             return np.array(cde.modes(self.model_, X, max_count=1).locations[:, 0])
-        # What rounding leaves of a zero would depend on how many rows are asked for.
-        means, scale = np.asarray(cde.mean(self.model_, X)), np.asarray(self.model_.sample.y.scale)
-        return np.where(abs(means) < 8 * epsilon() * scale, 0, means)
+        return np.array(cde.mean(self.model_, X))
+
+    def predict_distribution(self, X: Any) -> cde.Distribution:
+        """The whole distribution at each row, as `jaxcde.predict` gives it."""
+        X = self._query(X)
+        return cde.predict(self.model_, X)
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> np.ndarray:
         """A column for each level."""
         X = self._query(X)
         return np.array(cde.quantile(self.model_, X, quantiles))
 
-    def log_density(self, X: Any, y: Any) -> np.ndarray:
-        """log f(y|x) for each row."""
-        X = self._query(X)
-        return -np.asarray(cde.diagnostics.log_score(self.model_, X, y, per_row=True))
+    def log_density(self, X: Any, y: Any, censored: Any = None) -> np.ndarray:
+        """log f(y|x) for each row, or for a `censored` one the log of its probability."""
+        X, score = self._query(X), cde.diagnostics.log_score
+        return -np.asarray(score(self.model_, X, y, censored=censored, per_row=True))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, censored: Any = None) -> float:
         """The mean log-density. Higher is better."""
-        return float(np.average(self.log_density(X, y), weights=sample_weight))
+        return float(np.average(self.log_density(X, y, censored), weights=sample_weight))
 
     def sample(self, X: Any, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Draws of y, with shape (n_samples, rows)."""
@@ -96,7 +102,7 @@ class ConditionalDensity(DensityMixin, BaseEstimator):
         return np.array(cde.sample(key, self.model_, X, n_samples))
 
     def _reading(self, X: Any) -> dict[str, Any]:
-        if nw.dependencies.is_into_dataframe(X):
+        if _is_frame(X):
             return {"skip_check_array": True}
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
         return {"dtype": "numeric" if self.kinds is None else None, "ensure_all_finite": finite}

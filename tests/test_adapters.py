@@ -1,6 +1,7 @@
 """scikit-learn, NumPyro and matplotlib."""
 
 import io
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,9 @@ import pandas as pd
 import pytest
 import reference as ref
 from numpy.testing import assert_allclose
+from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC, NUTS
+from numpyro.infer.util import log_density
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -56,6 +59,31 @@ def test_frames_keep_their_categories():
     assert set(fitted.fit(FRAME[[PRICE]], FRAME["job"]).predict(FRAME[[PRICE]])) <= {ODD, "b"}
 
 
+def test_the_adapter_passes_levels_and_options_through():
+    y = pd.Series(pd.Categorical(np.where(Y > 0, 10, 30), [30, 10], ordered=True))
+    fitted = ConditionalDensity(cde.double_kernel, tune=False).fit(X[:, None], y)
+    assert fitted.model_.sample.y.columns[0].levels == (30, 10)
+    options = {"fixed": "x", "bandwidths": {"x": 0.7}}
+    fitted = ConditionalDensity(cde.double_kernel, options=options).fit(X[:, None], Y)
+    assert_allclose(fitted.model_.bandwidths["x"], 0.7, 1e-5)
+    assert_allclose(fitted.predict_distribution([[0]]).mean(), fitted.predict([[0]]), atol=1e-3)
+
+
+def test_a_tiny_prediction_is_left_alone():
+    x, y = np.repeat([[0.0], [9]], 4, 0), np.array([1, 1, 1, 1, -1e7, 1e7, -1e7, 1e7])
+    fitted = ConditionalDensity(cde.kernel_regression, tune=False, bandwidths={"x": 0.1}).fit(x, y)
+    assert_allclose(fitted.predict([[0]]), 1, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [cde.local_parametric, cde.quantile_copula, cde.local_polynomial, cde.kernel_regression, None],
+)
+def test_every_estimator_pickles(estimator):
+    fitted = ConditionalDensity(estimator, tune=False).fit(FRAME, Y)
+    jax.tree.map(assert_allclose, pickle.loads(pickle.dumps(fitted)).model_, fitted.model_)
+
+
 def test_a_distribution_broadcasts():
     model, x = cde.double_kernel(X, Y, support=(-9, None)), np.array([[0.0, 1, 2], [1, 2, 3]])
     law, value = cde.numpyro.ConditionalDensity(model, x), np.arange(8.0).reshape(4, 2, 1) / 4
@@ -68,6 +96,43 @@ def test_a_distribution_broadcasts():
     assert_allclose(law.mean.ravel(), cde.mean(model, x.ravel()))
     pair = cde.numpyro.ConditionalDensity(cde.kernel_density(np.c_[X, Y]))
     assert pair.log_prob(pair.sample(KEY, (2, 3))).shape == (2, 3)
+
+
+def test_an_outer_plate_keeps_its_axis(tmp_path):
+    cde.save(tmp_path / "model", cde.double_kernel(X, Y))
+    flat, column = cde.load(tmp_path / "model"), cde.double_kernel(X[:, None], Y)
+    x, seen = np.array([[-1.0], [0], [1]]), np.eye(3)
+    found = cde.numpyro.ConditionalDensity(flat, x).log_prob(seen)
+    assert_allclose(found.ravel(), cde.log_pdf(column, np.repeat(x, 3), seen.ravel()), 1e-5)
+    assert cde.numpyro.ConditionalDensity(column, x).batch_shape == (3,)
+
+
+def test_a_distribution_in_scan_and_out_of_vmap():
+    model, seen = cde.double_kernel(X, Y, support=(-9, None)), jnp.array([0.2, 0.9, 0.5])
+
+    def step(last, y):
+        return numpyro.sample("y", cde.numpyro.ConditionalDensity(model, last), obs=y), None
+
+    expected = cde.log_pdf(model, [0, 0.2, 0.9], seen)
+    assert_allclose(log_density(lambda: scan(step, 0.0, seen), (), {}, {})[0], expected.sum(), 1e-5)
+    law = jax.vmap(lambda x: cde.numpyro.ConditionalDensity(model, x))(jnp.array([0, 0.2, 0.9]))
+    assert_allclose(law.log_prob(jnp.stack([seen, seen]))[1], expected, 1e-5)
+    assert jax.eval_shape(lambda: law.sample(KEY, (2,)) - law.mean).shape == (2, 3)
+    assert law.support(np.array([-10, 0, 9])).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("levels", [(0.5, 1.5, 2.5), (0, 2, 4), (2, 3, 4)])
+def test_levels_are_the_support(levels):
+    model = cde.double_kernel(X, np.resize(levels, 120), y_kind="ordered")
+    law, values = cde.numpyro.ConditionalDensity(model, 0.0), np.array([*levels, 1])
+    assert law.support(values).tolist() == [True, True, True, False]
+    for found in (law.log_prob(values), jax.jit(law.log_prob)(values)):
+        assert_allclose([np.exp(found).sum(), found[-1]], [1, -np.inf], 1e-5)
+
+
+def test_a_traced_model_keeps_its_support():
+    inside = jax.jit(lambda model: cde.numpyro.ConditionalDensity(model, 0.0).support(-10.0))
+    assert not inside(cde.double_kernel(X, Y, support=(-9, None)))
 
 
 def test_nuts_finds_the_posterior():

@@ -295,7 +295,7 @@ class Block(Pytree):
     def labelled(self, values: Array) -> Any:
         """Concrete answers about a text response, as its labels. Traced ones stay positions."""
         column, *others = self.columns
-        if others or column.numeric or traced(values):
+        if others or column.held or traced(values):
             return values
         positions = np.nan_to_num(np.asarray(values), nan=len(column.levels)).astype(int)
         return np.array([*column.levels, None], object)[positions]
@@ -315,8 +315,13 @@ class Block(Pytree):
 
     def check_numeric(self, question: str) -> None:
         for k, column in enumerate(self.columns):
+            name = label("y", self.columns, k)
+            if column.numeric and not column.held:
+                raise ValueError(
+                    f"{name} has levels too long for {real()}, so they are codes with no "
+                    f"{question}. Ask for pdf or modes, or enable x64."
+                )
             if not column.numeric:
-                name = label("y", self.columns, k)
                 raise ValueError(
                     f"{name} holds text, which has no {question}. Ask for pdf or modes."
                 )

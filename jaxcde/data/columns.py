@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcde.data import text
-from jaxcde.engine.arrays import traced
+from jaxcde.engine.arrays import epsilon, real, traced
 
 KINDS = "continuous", "ordered", "unordered", "count"
 MAX_LEVELS = 10_000
@@ -38,6 +38,7 @@ class Column:
     kind: str | Periodic = "continuous"
     levels: Sequence = ()
     open: bool = False  # Whether other levels are to be expected, since some occurred only once.
+    flat: bool = dataclasses.field(default=False, compare=False)  # If it came alone, as shape (n,).
 
     @property
     def continuous(self) -> bool:
@@ -50,6 +51,14 @@ class Column:
     @property
     def numeric(self) -> bool:
         return all(isinstance(level, numbers.Real) for level in self.levels)
+
+    @property
+    def held(self) -> bool:
+        """Whether an array can hold its levels. Text and long codes are answered as labels."""
+        return self.numeric and all(
+            abs(level) <= 2 / epsilon() or float(real().type(level)) == level
+            for level in self.levels
+        )
 
     def encode(self, values: Any, where: str, checked: Any = True) -> Any:
         """Floats, with a level as its position and a missing value as NaN.

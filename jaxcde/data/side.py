@@ -1,5 +1,6 @@
 """Checks the covariates or the responses, with their options, and makes a `Block` of them."""
 
+import dataclasses
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -113,6 +114,8 @@ def block_of(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
     columns = _columns(side, frame, known)
     if counts := [column.kind for column in columns] == ["count"] and side.varied:
         columns = [Column(columns[0].name)]
+    if len(frame.shape) == 1 or frame.found[0].flat:
+        columns = [dataclasses.replace(column, flat=True) for column in columns]
     scalar = [column.continuous for column in columns] == [True]
     special = side.atoms is not None and np.size(side.atoms), side.censored is not None
     if any(column.kind == "count" for column in columns) or (any(special) and not scalar):

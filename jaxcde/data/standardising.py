@@ -70,7 +70,7 @@ def standardised(
 
 
 def _numbers(column: Column) -> np.ndarray:
-    return np.array(column.levels if column.numeric else range(len(column.levels)), float)
+    return np.array(column.levels if column.held else range(len(column.levels)), float)
 
 
 def _is_coarse(origin: Any, scale: Any) -> bool:

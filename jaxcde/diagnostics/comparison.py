@@ -9,6 +9,7 @@ from jaxcde.data.frames import frame
 from jaxcde.diagnostics.rows import shares_of
 from jaxcde.diagnostics.scores import log_score
 from jaxcde.engine.arrays import to_host
+from jaxcde.engine.modes import usual_modes
 from jaxcde.model import Model, check_model
 
 
@@ -34,6 +35,7 @@ class Comparison(NamedTuple):
         return "\n".join(lines)
 
 
+@usual_modes()
 def compare(
     models: Mapping[Any, Model] | Sequence[Model],
     x: Any = None,

@@ -13,6 +13,7 @@ from jaxcde.distributions.answers import Local
 from jaxcde.distributions.distribution import Region, Regions
 from jaxcde.distributions.knots import cell_count
 from jaxcde.engine.arrays import namespace, real, to_host
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.shapes import Data, Responses, Values
 from jaxcde.engine.tiles import map_items
 from jaxcde.model import Model, check_density
@@ -21,6 +22,7 @@ from jaxcde.queries.exact import exact
 ROUNDING = 1e-5  # Added to the level, so that a row with the critical score is inside its set.
 
 
+@usual_modes()
 def conformal_set(
     model: Model,
     x_held: Data,

@@ -13,12 +13,14 @@ from jaxcde.distributions import vectors
 from jaxcde.distributions.answers import Local, jump, log_likelihood, unseen
 from jaxcde.distributions.distribution import uniforms
 from jaxcde.engine.arrays import blank, namespace, rearranged, to_device, to_host, within
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.shapes import Data, PerRow, Response, Responses, Scalar, Values
 from jaxcde.engine.tiles import map_items
 from jaxcde.model import Model, check_density, runnable
 
 
+@usual_modes()
 def log_score(
     model: Model,
     x: Data = None,
@@ -51,6 +53,7 @@ def log_score(
     return _summary(scores, model, x, weights, per_row)
 
 
+@usual_modes()
 def crps(
     model: Model,
     x: Data = None,
@@ -71,6 +74,7 @@ def crps(
     return _summary(judged(_crps, "table", model, x, y, censored), model, x, weights, per_row)
 
 
+@usual_modes()
 def energy_score(
     model: Model, x: Data = None, y: Data = None, *, weights: Data = None, per_row: bool = False
 ) -> Array:
@@ -84,6 +88,7 @@ def energy_score(
     return _summary(judged(vectors.energy, "draws", model, x, y, None), model, x, weights, per_row)
 
 
+@usual_modes()
 def integrated_squared_error(
     model: Model,
     x: Data = None,
@@ -102,6 +107,7 @@ def integrated_squared_error(
     )
 
 
+@usual_modes()
 def pit(
     model: Model, x: Data = None, y: Data = None, *, censored: Data = None, key: Array | None = None
 ) -> Array:
@@ -117,6 +123,7 @@ def pit(
     return _between(found[..., 0], found[..., 1], key)
 
 
+@usual_modes()
 def ranks(model: Model, x: Data = None, y: Data = None, *, key: Array | None = None) -> Array:
     """For each row, the level from which on `hdr` holds its y. It is uniform if the model is right.
 
@@ -134,6 +141,7 @@ def _between(below: Any, above: Any, key: Array | None) -> Array:
     return to_device(below + (above - below) * place)
 
 
+@usual_modes()
 def coverage(
     model: Model,
     x: Data = None,

@@ -16,6 +16,7 @@ from jaxcde.distributions import answers, blend, vectors
 from jaxcde.distributions.table import Table
 from jaxcde.engine.arrays import blank, epsilon, plain, real, rearranged, to_device, to_host, traced
 from jaxcde.engine.devices import sharded_map
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import over_items, padded, padded_count, program
 from jaxcde.engine.pytree import Pytree, static
 from jaxcde.engine.shapes import Data
@@ -49,6 +50,7 @@ class Region(Pytree):
         """The least density in it."""
         return jnp.exp(self.log_threshold)
 
+    @usual_modes()
     def contains(self, y: Data, grid: bool = False) -> Array:
         """Shaped as `log_pdf` is, with a last axis for several levels."""
         logs, limits = to_host((self.distribution.log_pdf(y, grid), self.log_threshold))
@@ -151,14 +153,17 @@ class Distribution(Pytree):
         index = (slice(None),) * len(self.shape) + (slice(levels.size) if levels.ndim else 0,)
         return rearranged(lambda a: a[index], self.ask(question, padded(levels.reshape(-1))))
 
+    @usual_modes()
     def pdf(self, y: Data, grid: bool = False) -> Float[Array, "*m"] | Float[Array, "*m k"]:
         """The density, or the probability of a discrete y."""
         return self._at(Question(answers.pdf, "pdf"), y, grid)
 
+    @usual_modes()
     def log_pdf(self, y: Data, grid: bool = False) -> Float[Array, "*m"] | Float[Array, "*m k"]:
         """The logarithm of `pdf`."""
         return self._at(Question(answers.log_pdf, "log_pdf"), y, grid)
 
+    @usual_modes()
     def cdf(self, y: Data, grid: bool = False) -> Float[Array, "*m"] | Float[Array, "*m k"]:
         """The integral of `pdf` up to y, in every column of a vector."""
         self.response.check_ordered("cdf")
@@ -166,6 +171,7 @@ class Distribution(Pytree):
             return self._at(Question(vectors.cdf, "draws"), y, grid)
         return self._at(Question(answers.cdf, "cdf", (self.proper,)), y, grid)
 
+    @usual_modes()
     def quantile(self, q: Data) -> Float[Array, "*m"] | Float[Array, "*m k"]:
         """The y at which `cdf` reaches each level in q."""
         self.response.check_scalar("quantile")
@@ -173,6 +179,7 @@ class Distribution(Pytree):
         question = Question(answers.quantile, "quantile")
         return self.response.labelled(self._by_level(question, read_levels(q, "q")))
 
+    @usual_modes()
     def mean(self) -> Float[Array, "*m"] | Float[Array, "*m q"]:
         """The mean of y, or the circular mean of a periodic y."""
         self.response.check_numeric("mean")
@@ -180,12 +187,14 @@ class Distribution(Pytree):
         self.response.check_precision("y")
         return self.ask(Question(answers.mean, "expect"))
 
+    @usual_modes()
     def variance(self) -> Float[Array, "*m"] | Float[Array, "*m q"]:
         """The variance of each column of y."""
         self.response.check_numeric("variance")
         self.response.check_followed("variance")
         return self.ask(Question(answers.variance, "expect"))
 
+    @usual_modes()
     def covariance(self) -> Float[Array, "*m q q"]:
         """The covariance matrix of y's columns."""
         self.response.check_numeric("covariance")
@@ -195,6 +204,7 @@ class Distribution(Pytree):
             raise ValueError("y has a periodic column, which has no covariance. Use expect.")
         return self.ask(Question(vectors.covariance, "draws"))
 
+    @usual_modes()
     def expect(self, psi: Callable[[Array], Array]) -> Float[Array, "..."]:
         """The mean of a smooth psi(y), by quadrature."""
         if not callable(psi):
@@ -207,6 +217,7 @@ class Distribution(Pytree):
                 self.response.check_followed("mean of a psi that varies there", [side])
         return self.ask(Question(answers.expect, "expect", (psi,)))
 
+    @usual_modes()
     def expected_shortfall(
         self, level: Data, tail: str = "upper"
     ) -> Float[Array, "*m"] | Float[Array, "*m k"]:
@@ -223,6 +234,7 @@ class Distribution(Pytree):
         question = Question(answers.expected_shortfall, options=(tail == "upper",))
         return self._by_level(question, read_levels(level, "level", closed=False))
 
+    @usual_modes()
     def sample(self, key: Array, shape: int | Sequence[int] = ()) -> Float[Array, "..."]:
         """Draws of y, with `shape` before the axis of x."""
         self.response.check_precision("y")
@@ -236,6 +248,7 @@ class Distribution(Pytree):
         draws = rearranged(lambda a: a.reshape(m, count, q).swapaxes(0, 1).reshape(shape), draws)
         return self.response.labelled(draws)
 
+    @usual_modes()
     def modes(self, max_count: int = 8) -> Modes:
         """The local maxima of the density, and their number."""
         self.response.check_precision("y")
@@ -243,6 +256,7 @@ class Distribution(Pytree):
         locations, count = self.ask(Question(*how, (check_count(max_count, "max_count"),)))
         return Modes(self.response.labelled(locations), count)
 
+    @usual_modes()
     def hdr(self, level: Data, max_count: int = 8) -> Any:
         """The highest-density region of mass `level`: `Regions`, or for a vector y a `Region`."""
         return self.regions(read_levels(level, "level", closed=False), max_count)
@@ -256,6 +270,7 @@ class Distribution(Pytree):
         intervals, count = self._by_level(question, levels)
         return Regions(self.response.labelled(intervals), count)
 
+    @usual_modes()
     def marginal(self, columns: Any) -> "Distribution":
         """The distribution of some columns of a vector y: a name, a position or a list of them."""
         self.response.positions(columns, "columns")
@@ -297,6 +312,7 @@ class Tabulated(Distribution):
 
         return sharded_map(part, shared, (self.items, paired))
 
+    @usual_modes()
     def pooled(self, weights: Data = None) -> Distribution:
         shares = read_shares(weights, math.prod(self.shape))
         if not self.shape:

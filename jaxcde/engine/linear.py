@@ -7,6 +7,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxcde.engine.arrays import epsilon
+from jaxcde.engine.modes import usual_modes
 
 PANEL = 32
 
@@ -83,6 +84,7 @@ def inverse_forms(matrix: Float[Array, "p p"], vectors: Float[Array, "p k"]) -> 
 
 
 @inverse_forms.defjvp
+@usual_modes()
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     upper, reduced = _eliminated(*primals)
     solved = _substituted(upper, reduced)
@@ -109,6 +111,7 @@ def inverse_root(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
 
 
 @inverse_root.defjvp
+@usual_modes()
 def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     root = inverse_root(*primals)
     lower = jnp.tri(len(root)) - jnp.eye(len(root)) / 2

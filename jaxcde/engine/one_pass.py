@@ -16,6 +16,7 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxcde.engine import dispatch, xla
 from jaxcde.engine.devices import sharded_map
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.problem import Pair, Problem, Terms
 from jaxcde.engine.term import add, multiply
 
@@ -41,6 +42,7 @@ def staged_sums(stage: Stage, scalars: list[Array], source: Any) -> tuple[list[T
 
 
 @functools.partial(staged_sums.defjvp, symbolic_zeros=True)
+@usual_modes()
 def _(stage: Stage, primals: Any, tangents: Any) -> Any:
     moving = {
         k: tangent

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from jaxcde.engine.arrays import plain, rearranged
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.tiles import length
 
 # A program's memory, and its share of the 65,530 maps that Linux gives a process, follow the lines
@@ -37,6 +38,7 @@ def program(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
+        @usual_modes()
         def call(*arguments: Any) -> Any:
             leaves, tree = jax.tree.flatten([a for k, a in enumerate(arguments) if k not in static])
             shapes = tuple((getattr(a, "shape", ()), getattr(a, "dtype", None)) for a in leaves)

@@ -13,6 +13,7 @@ from jaxcde.data.sample import Sample
 from jaxcde.distributions.normals import Components, Normals
 from jaxcde.distributions.warp import Knots, Warp, knots_of, neutral
 from jaxcde.engine.linear import dot
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Rows, Scalar
 from jaxcde.estimators.learned import USUAL_PULL, LearnedWeights, Space
@@ -173,6 +174,7 @@ def _work_out(model: AdaptiveKernel) -> Common:
     return common._replace(fit=model.lean(common.fit))
 
 
+@usual_modes()
 def adaptive_kernel(x: Data, y: Data, **options: Unpack[Options]) -> AdaptiveKernel:
     """`full_bandwidth`'s row weights, with normal kernels that adapt, on a learned scale of y.
 

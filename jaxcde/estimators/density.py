@@ -5,6 +5,7 @@ from typing import Any, Unpack
 from jaxcde.data.arguments import choose
 from jaxcde.data.sample import Sample
 from jaxcde.data.side import Side
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.shapes import Data
 from jaxcde.estimators.options import Options, assemble, read_rows, read_settings, support_for
 from jaxcde.estimators.parts import as_recorded
@@ -20,6 +21,7 @@ class KernelDensity(PlainDensity, ProductEstimator):
         return Factors(self.kernel("x").columns([]), self.kernel("x"))
 
 
+@usual_modes()
 def kernel_density(
     x: Data,
     *,

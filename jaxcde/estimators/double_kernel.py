@@ -2,6 +2,7 @@
 
 from typing import Unpack
 
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.shapes import Data
 from jaxcde.estimators.options import Options
 from jaxcde.estimators.product import Factors, ProductEstimator
@@ -12,6 +13,7 @@ class DoubleKernel(ProductEstimator):
         return Factors(self.kernel("x"), self.kernel("y"))
 
 
+@usual_modes()
 def double_kernel(x: Data, y: Data, **options: Unpack[Options]) -> DoubleKernel:
     """The ratio of two kernel densities: f(y|x) = Σ K(x − Xᵢ) K(y − Yᵢ) / Σ K(x − Xᵢ).
 

@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.shapes import Data
 from jaxcde.estimators.adaptive import AdaptiveKernel
 from jaxcde.estimators.double_kernel import DoubleKernel
@@ -13,6 +14,7 @@ from jaxcde.estimators.stack import Stack, stack
 from jaxcde.estimators.trend import TrendKernel
 
 
+@usual_modes()
 def ensemble(x: Data, y: Data, *, shares: Any = None, **options: Unpack[Options]) -> Stack:
     """A `stack` of `adaptive_kernel` and `trend_kernel`, at equal shares until it is tuned.
 

@@ -4,6 +4,7 @@ from typing import Unpack
 
 from jaxcde.distributions.knots import domain_of
 from jaxcde.distributions.mixture import Mixture
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.shapes import Covariates, Data, Row, Scalar
 from jaxcde.estimators.learned import LearnedWeights
 from jaxcde.estimators.metric import features
@@ -33,6 +34,7 @@ class FullBandwidth(LearnedWeights):
         return super().penalty() + Smoother.penalty(self)
 
 
+@usual_modes()
 def full_bandwidth(x: Data, y: Data, **options: Unpack[Options]) -> FullBandwidth:
     """Row weights from a full bandwidth matrix in x, then the usual kernel for each column of y.
 

@@ -1,7 +1,8 @@
 """The local parametric estimator of Hyndman and Yao."""
 
+import pkgutil
 from collections.abc import Callable
-from typing import Any, Self, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jaxcde.distributions.knots import domain_of
 from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.arrays import epsilon
 from jaxcde.engine.linear import inverse
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.pytree import static
 from jaxcde.engine.roots import invert
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Response, Scalar
@@ -94,9 +96,21 @@ class Parametric(Density):
         return jnp.where(empty, -jnp.inf, score) + kernel.norm(point).log()
 
 
+class _ByName(NamedTuple):
+    function: Any
+
+    def __reduce__(self) -> Any:
+        return pkgutil.resolve_name, (f"{self.function.__module__}:{self.function.__qualname__}",)
+
+
 class LocalParametric(LocalPolynomial):
     link: Link = static()
     normalised_rows = 24
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A jitted link such as `jnp.exp` cannot be pickled, but its name can."""
+        jitted = isinstance(self.link, jax.stages.Wrapped)
+        return super().__getstate__() | {"link": _ByName(self.link) if jitted else self.link}
 
     @property
     def signed(self) -> bool:
@@ -134,6 +148,7 @@ class LocalParametric(LocalPolynomial):
     formula_left_out = Estimator.formula_left_out
 
 
+@usual_modes()
 def local_parametric(
     x: Data, y: Data, *, degree: int = 1, link: Link = jnp.exp, **options: Unpack[Options]
 ) -> LocalParametric:

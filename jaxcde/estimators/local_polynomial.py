@@ -8,6 +8,7 @@ from jax import Array
 from jaxcde.distributions.corrections import with_tail
 from jaxcde.distributions.knots import domain_of
 from jaxcde.distributions.mixture import Mixture
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Rows
 from jaxcde.engine.term import Term
@@ -64,6 +65,7 @@ class LocalPolynomial(Estimator):
         return scores + jnp.asarray(y.norm(points).score)
 
 
+@usual_modes()
 def local_polynomial(
     x: Data, y: Data, *, degree: int = 1, **options: Unpack[Options]
 ) -> LocalPolynomial:

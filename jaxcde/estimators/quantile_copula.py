@@ -17,6 +17,7 @@ from jaxcde.distributions.knots import Domain, domain_of
 from jaxcde.distributions.margins import Margin, Warped, cumulative, smooth_cdf, transform
 from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.lattice import FEWEST_ROWS
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Data, PerRow
 from jaxcde.engine.term import Term
@@ -204,6 +205,7 @@ class QuantileCopula(ProductEstimator):
         return super().lattice_obstacle()
 
 
+@usual_modes()
 def quantile_copula(
     x: Data,
     y: Data,

@@ -13,6 +13,7 @@ from jaxcde.data.reading import read
 from jaxcde.data.side import Side
 from jaxcde.engine.arrays import epsilon, to_device, traced
 from jaxcde.engine.linear import weighted_sum
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import over_items
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Data, Response, Row, Rows
@@ -108,6 +109,7 @@ def _apply(psi: Callable[[Array], Array], y: Any) -> Array:
     return over_items(jax.vmap(one), to_device(rows))
 
 
+@usual_modes()
 def kernel_regression(
     x: Data,
     y: Data,

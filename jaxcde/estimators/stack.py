@@ -15,6 +15,7 @@ from jaxcde.data.reading import as_array
 from jaxcde.distributions.blend import Blend, log_average
 from jaxcde.engine.arrays import namespace, to_device, to_host, traced
 from jaxcde.engine.linear import weighted_sum
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import same_structure, static
 from jaxcde.engine.shapes import Covariates, PerRow, Rows, Scalar
@@ -157,6 +158,7 @@ def _bare(members: Any) -> tuple[Model, ...]:
     return tuple(member.replace(sample=None, params=None) for member in members)
 
 
+@usual_modes()
 def stack(members: Sequence[Model], shares: Any = None) -> Stack:
     """The average of proper densities of the same data, weighted by `shares`.
 

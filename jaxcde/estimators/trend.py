@@ -11,6 +11,7 @@ from jaxtyping import Float
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import namespace
 from jaxcde.engine.linear import dot, inverse_root
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import padded_size
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Scalar
 from jaxcde.estimators.adaptive import AdaptiveKernel, Trend
@@ -176,6 +177,7 @@ class TrendKernel(AdaptiveKernel):
         return super().prior() + self._spread_cost(self.params["shape"]["trend"])
 
 
+@usual_modes()
 def trend_kernel(x: Data, y: Data, **options: Unpack[Options]) -> TrendKernel:
     """`adaptive_kernel` about a smooth trend, for responses that x predicts closely.
 

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxcde.engine.arrays import traced
+from jaxcde.engine.modes import usual_modes
 from jaxcde.files.call import describe, rebuild
 from jaxcde.files.encoding import Decoder, NeedsCode, array_names, encode
 from jaxcde.files.migration import from_version_1
@@ -23,6 +24,7 @@ VERSION = 2
 MOST_INFLATION = 20  # We write without compression, but another tool may have packed the file.
 
 
+@usual_modes()
 def save(path: str | os.PathLike, model: Model) -> None:
     """Write a model to one file, with its column names and levels.
 
@@ -49,6 +51,7 @@ def save(path: str | os.PathLike, model: Model) -> None:
         draft.unlink(missing_ok=True)
 
 
+@usual_modes()
 def load(path: str | os.PathLike, *, estimator: Any = None, psi: Any = None, **own: Any) -> Any:
     """The model that `save` wrote, in the current precision.
 

@@ -11,6 +11,7 @@ from jaxcde.data.arguments import check_count
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import namespace, to_device, to_host, traced
 from jaxcde.engine.devices import sharded_map
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.shapes import PerRow
 from jaxcde.engine.tiles import check_size, map_tiles, tile_size
@@ -70,6 +71,7 @@ def multipliers(key: Array, sample: Sample, scheme: Scheme) -> PerRow:
     return jnp.where((drawn * sample.probabilities).sum() <= 0, 1, drawn)
 
 
+@usual_modes()
 def bootstrap(
     key: Array,
     model: Model,

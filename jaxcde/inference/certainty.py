@@ -3,12 +3,14 @@
 from jax import Array
 
 from jaxcde.engine.arrays import namespace, rearranged, to_device, to_host
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.shapes import Data
 from jaxcde.inference.bootstrap import Scheme, check_scheme, drawn_on, multipliers, reweighted
 from jaxcde.inference.curves import Band, choose_curve, curve, labels_of
 from jaxcde.model import Model
 
 
+@usual_modes()
 def certainty_band(
     key: Array,
     model: Model,

@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxcde.data.arguments import check_count, read_levels
 from jaxcde.engine.arrays import rearranged
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import over_items, padded
 from jaxcde.engine.shapes import Data
 from jaxcde.inference import quadratic
@@ -20,6 +21,7 @@ from jaxcde.queries.exact import covariates, with_last
 FEW_COVARIATES = 2  # With more, a local quadratic has too few rows near any x.
 
 
+@usual_modes()
 def confidence_band(
     key: Array,
     model: Model,

@@ -78,8 +78,8 @@ def choose_curve(model: Model, of: str | None, choices: Sequence[str]) -> str:
     of = of or ("pdf" if isinstance(check_model(model), DensityModel) else "mean")
     if of not in choices:
         raise ValueError(f"of={of!r} is unknown. Pass one of {list(choices)}.")
-    if of == "quantile" and not check_model(model).sample.y.columns[0].numeric:
-        raise ValueError("y holds text, so its quantiles have no band. Pass of='cdf'.")
+    if of == "quantile" and not check_model(model).sample.y.columns[0].held:
+        raise ValueError("y holds labels, so its quantiles have no band. Pass of='cdf'.")
     return of
 
 

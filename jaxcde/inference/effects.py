@@ -17,6 +17,7 @@ from jaxcde.data.reading import read
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.answers import whole_range
 from jaxcde.engine.arrays import plain, to_device, to_host
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import padded, program
 from jaxcde.engine.shapes import Data
 from jaxcde.engine.tiles import check_size
@@ -31,6 +32,7 @@ from jaxcde.inference.propensity import Balance, balance
 from jaxcde.model import DensityModel, Model, brief, check_density
 
 
+@usual_modes()
 def effect(
     key: Array,
     model: Model,
@@ -152,7 +154,7 @@ def _warn(balanced: Balance, axis: dict[str, Any], against: Any) -> None:
             f"The groups do not overlap: a share of the population has next to no rows like it at "
             f"{brief(places)}. There the estimate is an extrapolation, and the band is unbounded. "
             "Ask about other values, or fit only the kinds of row that occur at each.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

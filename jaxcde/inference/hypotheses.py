@@ -22,6 +22,7 @@ from jaxcde.data.side import Side
 from jaxcde.distributions.margins import cumulative
 from jaxcde.engine.arrays import to_device
 from jaxcde.engine.linear import weighted_sum
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.tiles import map_items
 from jaxcde.inference.bootstrap import Scheme, check_scheme, drawn_on
@@ -40,6 +41,7 @@ class Verdict(NamedTuple):
     p_value: Array
 
 
+@usual_modes()
 def independence_test(
     key: Array, model: Model, *, draws: int = 1000, scheme: Scheme = "exponential"
 ) -> Verdict:
@@ -55,6 +57,7 @@ def independence_test(
     )
 
 
+@usual_modes()
 def covariate_test(
     key: Array, model: Model, column: Any, *, draws: int = 1000, scheme: Scheme = "exponential"
 ) -> Verdict:
@@ -69,6 +72,7 @@ def covariate_test(
     return _test(key, sample, sample.x, tested, given, *options)
 
 
+@usual_modes()
 def group_test(
     key: Array,
     model: Model,

@@ -1,7 +1,7 @@
 """Kernels. Pass one by its name, or build one with `custom` or `higher_order`."""
 
 from jaxcde.kernels.base import ColumnKernel
-from jaxcde.kernels.beta import Beta
+from jaxcde.kernels.beta import BETA, Beta
 from jaxcde.kernels.symmetric import (
     Custom,
     Gaussian,
@@ -23,7 +23,7 @@ NAMED: dict[str, ColumnKernel] = {
     "triweight": Polynomial(3),
     "triangular": Triangular(),
     "uniform": Polynomial(0),
-    "beta": Beta(),
+    "beta": BETA,
 }
 
 

@@ -68,6 +68,10 @@ class Beta(ColumnKernel):
     def __init__(self, low: Any = 0.0, high: Any = 1.0, unit: Any = UNIFORM_SD) -> None:
         self.low, self.high, self.unit = low, high, unit
 
+    def __reduce__(self) -> Any:
+        """A model's settings compare by identity, so the named kernel must unpickle as itself."""
+        return "BETA" if self is BETA else (Beta, (self.low, self.high, self.unit))
+
     def position(self, point: Any) -> Array:
         return (point - self.low) / (self.high - self.low)
 
@@ -149,3 +153,6 @@ class Beta(ColumnKernel):
 
     def limits(self) -> tuple[float, float]:
         return math.log(2e-3 if epsilon() > 1e-10 else 2e-4), math.log(1e2)
+
+
+BETA = Beta()

@@ -34,7 +34,7 @@ class Drawn:
         argument = "y" if model.sample.x.width else "x"
         self.scales = [Scale(model, block, k, argument) for k in self.chosen]
         self.places = [
-            scale.places(draws[:, k]) if scale.column.numeric else draws[:, k]
+            scale.places(draws[:, k]) if scale.column.held else draws[:, k]
             for scale, k in zip(self.scales, self.chosen)
         ]
         self.whole = [bool(scale.column.levels or scale.counts) for scale in self.scales]

@@ -9,6 +9,7 @@ from jaxcde.data.reading import read
 from jaxcde.distributions.corrections import Normalised, Positive
 from jaxcde.distributions.density import Density
 from jaxcde.engine.arrays import blank, real, rearranged
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import over_items, padded, program
 from jaxcde.engine.shapes import Data, Responses, Values
 from jaxcde.engine.tiles import map_items
@@ -17,6 +18,7 @@ from jaxcde.estimators.recorded import Recorded
 from jaxcde.model import Model, check_model, runnable
 
 
+@usual_modes()
 def copula_density(
     model: Model, u: Data, v: Data, grid: bool = False
 ) -> Float[Array, "*m"] | Float[Array, "*m k"]:

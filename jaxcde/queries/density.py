@@ -3,11 +3,13 @@
 from jax import Array
 from jaxtyping import Float
 
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.shapes import Data
 from jaxcde.model import Model
 from jaxcde.queries.exact import with_last
 
 
+@usual_modes()
 def pdf(
     model: Model, x: Data, y: Data = None, grid: bool = False
 ) -> Float[Array, "*m"] | Float[Array, "*m k"]:
@@ -20,6 +22,7 @@ def pdf(
     return distribution.pdf(y, grid)
 
 
+@usual_modes()
 def log_pdf(
     model: Model, x: Data, y: Data = None, grid: bool = False
 ) -> Float[Array, "*m"] | Float[Array, "*m k"]:
@@ -31,6 +34,7 @@ def log_pdf(
     return distribution.log_pdf(y, grid)
 
 
+@usual_modes()
 def cdf(
     model: Model, x: Data, y: Data = None, grid: bool = False
 ) -> Float[Array, "*m"] | Float[Array, "*m k"]:

@@ -18,6 +18,7 @@ from jaxcde.distributions.distribution import Distribution, Question, Tabulated
 from jaxcde.distributions.knots import cell_count
 from jaxcde.engine.arrays import blank, plain, real, rearranged, to_device, to_host, traced
 from jaxcde.engine.devices import home, sharded_map
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import over_items, padded_count, padded_size, program
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Data
@@ -125,6 +126,7 @@ class Exact(Distribution):
         )
         return self.replace(items=Places(features, bags, tables, bad), model=model.rowless)
 
+    @usual_modes()
     def marginal(self, columns: Any) -> Distribution:
         if self.staged:
             return self._placed().marginal(columns)
@@ -138,6 +140,7 @@ class Exact(Distribution):
             return part.tabulated()
         return part.replace(items=self.pool[0], pool=None).pooled(self.pool[1])
 
+    @usual_modes()
     def pooled(self, weights: Data = None) -> Distribution:
         if self.staged or self.response.width == 1:
             return self.tabulated().pooled(weights)
@@ -294,6 +297,7 @@ def with_last(model: Model, x: Data, last: Any) -> tuple[Exact, Any]:
     return exact(model, x), last
 
 
+@usual_modes()
 def predict(model: Model, x: Data = None) -> Distribution:
     """The distribution of y at each x. A `kernel_density` takes no x.
 
@@ -308,6 +312,7 @@ def predict(model: Model, x: Data = None) -> Distribution:
     return exact(model, x).tabulated()
 
 
+@usual_modes()
 def left_out(model: Model, rows: Data = None) -> Distribution:
     """For each training row, or those at the positions `rows`, its distribution without it.
 

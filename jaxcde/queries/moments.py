@@ -13,6 +13,7 @@ from jaxcde.data.block import Block, Points
 from jaxcde.distributions.answers import centre, squeezed
 from jaxcde.engine.arrays import blank, rearranged
 from jaxcde.engine.devices import sharded_map
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import over_items, program
 from jaxcde.engine.shapes import Covariates, Data, Response, Scalar
 from jaxcde.engine.tiles import map_items
@@ -20,6 +21,7 @@ from jaxcde.model import DensityModel, Model, check_model, runnable
 from jaxcde.queries.exact import covariates, exact, standardised, with_last
 
 
+@usual_modes()
 def mean(model: Model, x: Data = None) -> Float[Array, "*m"] | Float[Array, "*m q"]:
     """The mean of y given x, with a last axis if y has several columns.
 
@@ -31,6 +33,7 @@ def mean(model: Model, x: Data = None) -> Float[Array, "*m"] | Float[Array, "*m 
     return at_each(_mean, model, covariates(model, x))
 
 
+@usual_modes()
 def moment_density(model: Model, x: Data) -> Float[Array, "*m"]:
     """The density of x times `mean`: Deheuvels' r, the numerator of a kernel regression."""
     check_model(model).sample.y.check_numeric("moment_density")
@@ -40,6 +43,7 @@ def moment_density(model: Model, x: Data) -> Float[Array, "*m"]:
     return at_each(_moment_density, model, covariates(model, x))
 
 
+@usual_modes()
 def slope(model: Model, x: Data) -> Float[Array, "*m"] | Float[Array, "*m d"]:
     """The derivative of `mean` in each continuous covariate, with a last axis for several."""
     check_model(model).sample.y.check_numeric("slope")
@@ -49,16 +53,19 @@ def slope(model: Model, x: Data) -> Float[Array, "*m"] | Float[Array, "*m d"]:
     return at_each(_slope, model, covariates(model, x))
 
 
+@usual_modes()
 def variance(model: Model, x: Data = None) -> Float[Array, "*m"] | Float[Array, "*m q"]:
     """The variance of each column of y given x."""
     return exact(model, x).variance()
 
 
+@usual_modes()
 def covariance(model: Model, x: Data = None) -> Float[Array, "*m q q"]:
     """The covariance matrix of y's columns given x."""
     return exact(model, x).covariance()
 
 
+@usual_modes()
 def expect(model: Model, x: Data, psi: Callable[[Array], Array] | None = None) -> Array:
     """The mean of psi(y) given x, by quadrature. `psi` takes one y, and may return an array.
 
@@ -68,6 +75,7 @@ def expect(model: Model, x: Data, psi: Callable[[Array], Array] | None = None) -
     return distribution.expect(psi)  # type: ignore[arg-type]
 
 
+@usual_modes()
 def effective_size(model: Model, x: Data) -> Float[Array, "*m"]:
     """How many rows lie near x, counting one at x itself as 1. It tends to 0 far from the data."""
     return at_each(_effective_size, model, smoothed_block(check_model(model)).points(x, "x"))

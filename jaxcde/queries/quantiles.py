@@ -6,11 +6,13 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxcde.distributions.distribution import Modes, Region, Regions
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.shapes import Data
 from jaxcde.model import Model
 from jaxcde.queries.exact import exact, with_last
 
 
+@usual_modes()
 def quantile(model: Model, x: Data, q: Data = None) -> Float[Array, "*m"] | Float[Array, "*m k"]:
     """The y at which `cdf` reaches each level in q, with shape (m, k).
 
@@ -21,6 +23,7 @@ def quantile(model: Model, x: Data, q: Data = None) -> Float[Array, "*m"] | Floa
     return distribution.quantile(q)
 
 
+@usual_modes()
 def sample(
     key: Array, model: Model, x: Data = None, shape: int | Sequence[int] = ()
 ) -> Float[Array, "..."]:
@@ -28,6 +31,7 @@ def sample(
     return exact(model, x).sample(key, shape)
 
 
+@usual_modes()
 def modes(model: Model, x: Data = None, max_count: int = 8) -> Modes:
     """The local maxima of the density given x, and their number.
 
@@ -38,6 +42,7 @@ def modes(model: Model, x: Data = None, max_count: int = 8) -> Modes:
     return exact(model, x).modes(max_count)
 
 
+@usual_modes()
 def hdr(model: Model, x: Data, level: Data = None, max_count: int = 8) -> Regions | Region:
     """The highest-density region: the shortest union of intervals with a mass of `level`.
 

@@ -15,6 +15,7 @@ from jaxcde.data.arguments import choose
 from jaxcde.data.block import REMOTE, TURN, Block
 from jaxcde.data.reading import as_array
 from jaxcde.engine.arrays import plain, traced
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.shapes import Data, Params, Row, Rows, Scalar
@@ -151,6 +152,7 @@ def read_rows(rows: Data, model: Model) -> Any:
     return rows.astype("int32")
 
 
+@usual_modes()
 def loo_loss(
     params: Params,
     model: Model,

@@ -10,6 +10,7 @@ from jaxcde.data.arguments import check_count
 from jaxcde.engine.arrays import namespace, plain, real, to_device, to_host, traced
 from jaxcde.engine.devices import home
 from jaxcde.engine.dispatch import exact_rows
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import padded_size
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.shapes import Params, Scalar
@@ -28,6 +29,7 @@ WORTHLESS = 3e-6  # In nats.
 REPORTED_ROWS = 2048  # With more, the loss of a model that is tuned in parts is an estimate.
 
 
+@usual_modes()
 def select(
     model: M,
     optimizer: Any = None,

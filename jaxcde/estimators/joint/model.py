@@ -16,6 +16,7 @@ from jaxcde.distributions.coupled import Coupled
 from jaxcde.distributions.density import Density
 from jaxcde.engine.arrays import namespace, to_device, to_host, traced
 from jaxcde.engine.devices import home
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Scalar
 from jaxcde.estimators.double_kernel import DoubleKernel
@@ -141,6 +142,7 @@ class JointMixture(DensityModel):
         return super().reweighted(weights).replace(experts=experts, margins=margins)
 
 
+@usual_modes()
 def joint_mixture(
     x: Data,
     y: Data,

@@ -15,6 +15,7 @@ from jaxcde.data.block import FARTHEST
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.normals import UNDERFLOW, Components, Normals
 from jaxcde.engine.arrays import namespace, to_device, to_host
+from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Data, Response, Row, Rows, Scalar
@@ -267,6 +268,7 @@ class LocalKriging(Learned):
 _prepare = program()(LocalKriging.fit_rows)
 
 
+@usual_modes()
 def local_kriging(x: Data, y: Data, **options: Unpack[Options]) -> LocalKriging:
     """An additive trend, kriging among the nearest rows, and kernels for what is left.
 

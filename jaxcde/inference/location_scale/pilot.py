@@ -1,4 +1,4 @@
-"""On the default's scale of y, Y = centre(x) + scale(x) · e, where the law of e may change with x."""
+"""On the default's scale of y, Y = centre(x) + scale(x) e, where the law of e may change too."""
 
 from typing import Any, NamedTuple
 
