@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 
 import jax
 import jax.numpy as jnp
@@ -179,8 +180,26 @@ def test_pictures_show_the_models_numbers():
     )
     steps = cde.plot.calibration(model).lines[1].get_xdata()
     assert_allclose(steps[1:-1], np.sort(cde.diagnostics.pit(model)))
+    bars = [bar.get_height() for bar in cde.plot.pit_histogram(model, bins=4).patches[1:]]
+    assert_allclose(bars, np.histogram(steps[1:-1], 4, (0, 1), density=True)[0], 1e-5)
     report = cde.select(model)[1]
     assert cde.plot.search(report).lines[0].get_ydata().min() == report.loss
+    plt.close("all")
+
+
+def test_pictures_show_atoms_long_tails_dates_and_many_levels():
+    days = np.datetime64("2020-01-01") + np.arange(120) * 9
+    x, claims = {"day": days, "age": X + 1 / 3}, np.exp(3 * Y) * (np.arange(120) % 4 > 0)
+    model = cde.double_kernel(x, claims, infer=True)
+    ax = cde.plot.density(model, at={"age": 0})
+    heat, atoms = (each.get_array() for each in ax.collections)
+    assert ax.get_yscale() == "symlog" and (heat > heat.max() / 10).mean() > 0.5
+    assert_allclose(atoms.mean(), 0.25, atol=0.05)
+    assert ">2021<" in drawn(ax)
+    assert re.fullmatch(r"at day = 2021-\d\d-\d\d", cde.plot.slices(model, along="age").get_title())
+    assert re.fullmatch(r"at age = -?\d\.\d\d?", cde.plot.slices(model).get_title())
+    counts = cde.double_kernel(X, np.arange(120) % 101, y_kind="ordered")
+    assert len(cde.plot.slices(counts).get_xticks()) <= 12
     plt.close("all")
 
 

@@ -39,6 +39,7 @@ class Column:
     levels: Sequence = ()
     open: bool = False  # Whether other levels are to be expected, since some occurred only once.
     flat: bool = dataclasses.field(default=False, compare=False)  # If it came alone, as shape (n,).
+    dated: bool = dataclasses.field(default=False, compare=False)  # If it is days since 1970.
 
     @property
     def continuous(self) -> bool:
@@ -162,6 +163,13 @@ def _in_utc(moment: Any) -> np.datetime64:
     return np.datetime64(moment, "us")
 
 
+def _holds_dates(values: Any) -> bool:
+    if values.dtype.kind not in "OU":
+        return values.dtype.kind == "M"
+    first = _present(values)[:1]
+    return any(isinstance(v, datetime.date | np.datetime64) or text.are_dates([v]) for v in first)
+
+
 def _implied_kind(values: Any, live: Any, where: str) -> str:
     if not is_text(values) or text.are_dates(_present(values)):
         return "continuous"
@@ -184,7 +192,7 @@ def describe(
             "'ordered', 'unordered', periodic(period), or for one response 'count'."
         )
     if kind not in ("ordered", "unordered"):
-        return Column(found.name, kind)
+        return Column(found.name, kind, dated=found.dated or _holds_dates(values))
     counts = collections.Counter([] if traced(values) else _present(values, live))
     if isinstance(levels, numbers.Integral):
         levels = range(int(levels))

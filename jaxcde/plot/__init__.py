@@ -7,7 +7,7 @@ by default over the bulk of the data.
 """
 
 from jaxcde.plot.bands import band, effect
-from jaxcde.plot.checks import calibration, search
+from jaxcde.plot.checks import calibration, pit_histogram, search
 from jaxcde.plot.joint import contours, corner
 from jaxcde.plot.shapes import density, fan, regions, slices
 
@@ -19,6 +19,7 @@ __all__ = [
     "density",
     "effect",
     "fan",
+    "pit_histogram",
     "regions",
     "search",
     "slices",

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from jaxcde.data.reading import read
 from jaxcde.inference.curves import CURVES, Band, choose_curve
 from jaxcde.model import Model, check_model
-from jaxcde.plot.scales import TEXT, canvas, covariate_scales, legend, response
+from jaxcde.plot.scales import TEXT, canvas, covariate_scales, legend, list_held, response
 
 FEW_PLACES = 3  # So few are drawn apart, and not as a curve.
 
@@ -52,9 +52,12 @@ def band(
     ax = canvas(ax)
     lines = _draw(ax, places, curves, bool(across.column.levels))
     ax.set_ylabel(name.replace("moment_density", "moment density", 1), **TEXT)
+    across.log = False  # Limits of a density are in y's own units.
     across.label(ax.xaxis)
+    held = (k for k in range(len(scales)) if k not in varying)
+    list_held(ax, [f"{scales[k].name} = {scales[k].texts(points[:1, k])[0]}" for k in held])
     if labels:
-        legend(ax, lines, labels, title)
+        legend(ax, lines, labels, title, beside=True)
     return ax
 
 
@@ -76,7 +79,7 @@ def effect(band: Band, *, ax: Axes | None = None) -> Axes:
     ax.set_xlabel(name, **TEXT)
     ax.set_ylabel(labels.quantity, **TEXT)
     for title, each in others:
-        legend(ax, lines, _texts(each), title)
+        legend(ax, lines, _texts(each), title, beside=True)
     return ax
 
 

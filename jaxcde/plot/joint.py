@@ -37,7 +37,7 @@ class Drawn:
             scale.places(draws[:, k]) if scale.column.held else draws[:, k]
             for scale, k in zip(self.scales, self.chosen)
         ]
-        self.whole = [bool(scale.column.levels or scale.counts) for scale in self.scales]
+        self.whole = [scale.whole for scale in self.scales]
 
     def edges(self, k: int) -> np.ndarray:
         low, high = np.quantile(self.places[k], [SHOWN, 1 - SHOWN])

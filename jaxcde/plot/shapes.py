@@ -15,6 +15,7 @@ from jaxcde.queries.exact import predict
 from jaxcde.queries.quantiles import quantile
 
 MOST_DOTS = 2000
+RIDGE, TALLEST = 1.5, 3.0  # In rows: the usual height of a slice, and that at which one is cut off.
 
 
 def density(
@@ -31,8 +32,10 @@ def density(
     if not model.sample.x.width and block.width == 1:
         scale, ax = response(model), canvas(ax)
         places = scale.grid(x, margin=0.15)
-        draw: Any = ax.bar if scale.column.levels else ax.plot
-        draw(places, pdf(model, scale.values(places)))
+        draw: Any = ax.bar if scale.whole else ax.plot
+        draw(places, np.asarray(pdf(model, scale.values(places))) * scale.stretch(places))
+        for atom in scale.atoms:
+            _stem(ax, atom, 0, float(pdf(model, atom)), ax.get_xaxis_transform())
         scale.label(ax.xaxis)
         ax.set(ylabel=_unit(scale), ylim=(0, None))
         return ax
@@ -45,8 +48,13 @@ def density(
     else:
         up, section = response(model), Section(model, along, at, x)
         across, columns, rows = section.scale, section.places, up.grid(y, margin=0.1)
-        values, ax = pdf(model, section.points, up.values(rows), grid=True), canvas(ax)
+        (values, chances), ax = _heights(model, section, up, rows), canvas(ax)
         section.title(ax)
+        if len(up.atoms):
+            spots = np.meshgrid(columns, up.atoms, indexing="ij")
+            marks = ax.scatter(*spots, 60, chances, marker="s", cmap="Oranges", vmin=0, vmax=1)
+            marks.set(linewidth=0, zorder=3)
+            ax.figure.colorbar(marks, ax=ax, label="probability of an atom")
     # One narrow peak must not leave the rest blank.
     top = np.nanquantile(values, 0.997)
     mesh = ax.pcolormesh(columns, rows, values.T, cmap="Blues", vmin=0, vmax=top, rasterized=True)
@@ -68,20 +76,23 @@ def slices(
     """The densities of y at a few x, stacked on one scale."""
     scale, section = response(model), Section(model, along, at, x, count=FEW)
     places = scale.grid(y, margin=0.1)
-    values = np.asarray(pdf(model, section.points, scale.values(places), grid=True))
-    ax, step = canvas(ax), "mid" if scale.column.levels else None
-    for k, heights in enumerate(values * (0.9 if step else 1.7) / np.nanmax(values)):
+    (values, chances), ax = _heights(model, section, scale, places), canvas(ax)
+    # One sharp ridge must not flatten the others.
+    unit = 0.9 / np.nanmax(values) if scale.whole else RIDGE / np.nanmedian(values.max(1))
+    for k, heights in enumerate(np.minimum(values * unit, TALLEST)):
         style: dict[str, Any] = {
             "facecolor": ("C0", 0.6),
             "edgecolor": "0.15",
             "zorder": 2 - k / len(values),
         }
-        if step:
+        if scale.whole:
             ax.bar(places, heights, bottom=k, **style)
         else:
             ax.fill_between(places, k, k + heights, **style)
+        for atom, chance in zip(scale.atoms, chances[k]):
+            _stem(ax, atom, k, chance, ax.transData)
     scale.label(ax.xaxis)
-    section.scale.label(ax.yaxis)
+    ax.set_ylabel(section.scale.name, **TEXT)
     ax.set_yticks(range(len(values)), section.scale.texts(section.places), **TEXT)
     section.title(ax)
     return ax
@@ -123,8 +134,25 @@ def regions(
     return _shade(canvas(ax), section, scale, intervals, levels, smooth=False)
 
 
+def _heights(model: Model, section: Section, scale: Scale, places: np.ndarray) -> Any:
+    """At each x, the density on the axis, and the chances of the atoms."""
+    points = scale.values(np.append(places, scale.atoms))
+    values = np.asarray(pdf(model, section.points, points, grid=True))
+    return values[:, : len(places)] * scale.stretch(places), values[:, len(places) :]
+
+
+def _stem(ax: Axes, atom: float, base: float, chance: float, transform: Any) -> None:
+    top = base + 0.9 * chance
+    ax.plot(
+        [atom, atom], [base, top], "C1", linewidth=4, solid_capstyle="butt", transform=transform
+    )
+    ax.text(
+        atom, base, f"  {chance:.0%}", color="C1", size="small", va="bottom", transform=transform
+    )
+
+
 def _unit(scale: Scale) -> str:
-    return "probability" if scale.column.levels or scale.counts else "density"
+    return "probability" if scale.whole else "density of the log" if scale.log else "density"
 
 
 def descending(levels: Any) -> np.ndarray:
@@ -140,7 +168,7 @@ def _shade(
 ) -> Axes:
     """Draw (x, levels, count, 2) intervals, with the rows if no other covariate is held."""
     places, apart = section.places, bool(section.scale.column.levels) or len(section.places) < 2
-    intervals = intervals + np.array([-0.5, 0.5]) * bool(scale.column.levels or scale.counts)
+    intervals = intervals + np.array([-0.5, 0.5]) * scale.whole
     # What lies beyond a follow-up is drawn to its end.
     intervals = np.nan_to_num(
         intervals, nan=np.nan, posinf=scale.rows.max(), neginf=scale.rows.min()
@@ -154,6 +182,7 @@ def _shade(
         k, j = np.nonzero(np.isfinite(ends).all(2))
         low, high = ends[k, j].T
         ax.bar(places[k], high - low, widths[k], low, color=colour, linewidth=0, antialiased=False)
+        ax.plot(places[k][low == high], low[low == high], "s", color=colour, markersize=4)
     ax.use_sticky_edges = False
     if section.alone:
         every = len(scale.rows) // MOST_DOTS + 1
