@@ -17,7 +17,6 @@ import jaxcde as cde
 
 NOISES = ["heteroscedastic", "bimodal", "skewed", "heavy_tailed"]
 X, Y, LEVELS = np.linspace(-1.5, 1.5, 9), np.linspace(-3, 3, 25), np.array([0.1, 0.5, 0.9])
-SEARCH_ROWS = 4000
 
 parser = argparse.ArgumentParser()
 parser.add_argument("n", type=int)
@@ -25,24 +24,13 @@ parser.add_argument("samples", type=int)
 parser.add_argument("--covariates", type=int, nargs="+", default=[1, 2])
 parser.add_argument("--curves", nargs="+", default=["pdf"])
 parser.add_argument("--estimator", default="double_kernel")
-parser.add_argument(
-    "--quick", action="store_true", help=f"search on {SEARCH_ROWS} rows, then rescale"
-)
 args = parser.parse_args()
 estimator = getattr(cde, args.estimator)
 
 
-def tuned(x, y):
-    if not args.quick:
-        return cde.select(estimator(x, y))[0]
-    found = cde.select(estimator(x[:SEARCH_ROWS], y[:SEARCH_ROWS]))[0].bandwidths
-    shrink = (SEARCH_ROWS / len(y)) ** (1 / (5 + x.shape[1]))
-    return estimator(x, y, bandwidths={key: h * shrink for key, h in found.items()})
-
-
 @jax.jit
 def bands(key, x, y):
-    model, grid = tuned(x, y), np.c_[X, X / 3][:, : x.shape[1]]
+    model, grid = cde.select(estimator(x, y))[0], np.c_[X, X / 3][:, : x.shape[1]]
     across = {"pdf": Y, "cdf": Y, "quantile": LEVELS}
     return {of: cde.confidence_band(key, model, grid, across.get(of), of) for of in args.curves}
 

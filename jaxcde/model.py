@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.density import Density
-from jaxcde.engine.arrays import to_device, to_host, traced
+from jaxcde.engine.arrays import plain, to_device, to_host, traced
 from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.pytree import Pytree
 from jaxcde.engine.shapes import Covariates, Params, PerRow, Responses, Row, Rows, Scalar
@@ -165,6 +165,20 @@ def runnable(model: Any) -> Any:
     if traced(model):
         return model
     return model._runnable if isinstance(model, DensityModel) else padded(model)
+
+
+def remembered(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For dear work on a model. It cannot change, so it keeps what a plain call found."""
+
+    @functools.wraps(function)
+    def call(model: Any) -> Any:
+        if not plain(model):
+            return function(model)
+        if (name := f"_{function.__name__}") not in vars(model):
+            vars(model)[name] = function(model)
+        return vars(model)[name]
+
+    return call
 
 
 def padded(model: Any) -> Any:

@@ -188,13 +188,14 @@ def test_pictures_show_the_models_numbers():
 
 
 def test_pictures_show_atoms_long_tails_dates_and_many_levels():
-    days = np.datetime64("2020-01-01") + np.arange(120) * 9
+    days = np.datetime64("2020-01-01") + np.arange(120) * np.timedelta64(9, "D")
     x, claims = {"day": days, "age": X + 1 / 3}, np.exp(3 * Y) * (np.arange(120) % 4 > 0)
     model = cde.double_kernel(x, claims, infer=True)
     ax = cde.plot.density(model, at={"age": 0})
-    heat, atoms = (each.get_array() for each in ax.collections)
+    atoms, heat = (each.get_array() for each in ax.collections)
     assert ax.get_yscale() == "symlog" and (heat > heat.max() / 10).mean() > 0.5
-    assert_allclose(atoms.mean(), 0.25, atol=0.05)
+    day = ax.collections[0].get_offsets()[0, 0]
+    assert_allclose(atoms[0], cde.cdf(model, {"day": day, "age": 0}, 0), 1e-4)
     assert ">2021<" in drawn(ax)
     assert re.fullmatch(r"at day = 2021-\d\d-\d\d", cde.plot.slices(model, along="age").get_title())
     assert re.fullmatch(r"at age = -?\d\.\d\d?", cde.plot.slices(model).get_title())

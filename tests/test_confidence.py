@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxcde as cde
 from jaxcde.engine import tiles
-from jaxcde.inference import confidence
+from jaxcde.inference import quadratic
 
 KEY = jax.random.key(0)
 TRUTH = cde.simulate.heteroscedastic()
@@ -128,7 +128,7 @@ def test_pools_weights_and_groups_give_the_width_of_the_distinct_rows():
 def test_a_band_does_not_depend_on_the_tiles(monkeypatch):
     model = cde.double_kernel(X, Y)
     expected = cde.confidence_band(KEY, model, XS, YS)
-    for module in (tiles, confidence):
+    for module in (tiles, quadratic):
         monkeypatch.setattr(module, "tile_size", lambda: 100)
     assert_allclose(
         cde.confidence_band(

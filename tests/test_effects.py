@@ -51,10 +51,12 @@ def test_confounding_is_removed(model):
 
 
 @pytest.mark.parametrize("of", ["cdf", "quantile", "pdf"])
-@pytest.mark.study("pdf")
+@pytest.mark.study("quantile", "pdf")
 def test_distributions_hold_the_truth(model, of):
     truth = getattr(stats.norm([[0], [1]], 2**0.5), of.replace("quantile", "ppf"))(LEVELS)
-    assert holds(cde.effect(KEY, model, "degree", ["no", "$yes$"], LEVELS, of), truth)
+    models = (cde.double_kernel(*confounded(1000, seed)) for seed in range(10))
+    bands = (cde.effect(KEY, each, "degree", ["no", "$yes$"], LEVELS, of) for each in models)
+    assert sum(holds(band, truth) for band in bands) >= 8  # A 95% band fails this once in 90.
     band = cde.effect(KEY, model, "degree", ["no", "$yes$"], LEVELS, of, "no")
     assert holds(band, truth - truth[0]) and not np.any(np.array(band)[:, 0])
     assert (band.upper - band.lower).max() < (0.7 if of == "quantile" else 0.3)

@@ -78,8 +78,7 @@ def confidence_band(
         limits = functools.partial(location_scale.band, key, *location_scale.pilots_of(model))
         options: tuple[Any, ...] = level, of, draws, bool(uniform)
     else:
-        sample = model.sample.uncensored("confidence_band").complete()
-        params = plain_params(model.replace(sample=sample))
+        sample, params = plain_params(model)
         limits = functools.partial(quadratic.band, key, drawn_on(sample, scheme), params)
         options = level, of, draws, scheme, bool(uniform)
     grid = rearranged(lambda a: a.reshape(len(points), k), estimate)

@@ -1,4 +1,4 @@
-"""A less biased estimator at cross-validated bandwidths, from which every model takes its band."""
+"""A less biased estimator at cross-validated bandwidths, for the bands of plain kernel models."""
 
 import math
 from typing import Any
@@ -20,20 +20,22 @@ from jaxcde.estimators.smoother import column_kernels
 from jaxcde.kernels import NAMED
 from jaxcde.kernels.base import legendre
 from jaxcde.kernels.product import ProductKernel
-from jaxcde.model import DensityModel
+from jaxcde.model import DensityModel, remembered
 from jaxcde.selection.select import select
 from jaxcde.sums.polynomial import MAX_TERMS, LocalFit
 
 
-def plain_params(model: Any) -> dict[str, Array]:
-    """Those of a plain kernel estimator, tuned on the model's rows."""
+@remembered
+def plain_params(model: Any) -> tuple[Sample, dict[str, Array]]:
+    """The model's complete rows, and the parameters of a plain kernel estimator tuned on them."""
+    sample = model.sample.uncensored("confidence_band").complete()
     kind: Any
     fields: Any
     kind, fields = (DoubleKernel if model.sample.x.width else KernelDensity), {}
     if not isinstance(model, DensityModel):
         kind, fields = KernelRegression, {"degree": 0}
-    pilot = assemble(kind, to_host(model.sample), read_settings(kind, {}), {}, **fields)
-    return select(pilot.replace(sample=model.sample))[0].params
+    pilot = assemble(kind, to_host(sample), read_settings(kind, {}), {}, **fields)
+    return sample, select(pilot.replace(sample=sample))[0].params
 
 
 def local_fit(sample: Sample, params: Array, degree: int, columns: Any = None) -> LocalFit:

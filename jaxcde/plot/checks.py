@@ -60,7 +60,7 @@ def pit_histogram(
     (values,), shares = _levels(model, x, y, censored)
     ax, reach = canvas(ax), 1.96 * np.sqrt((bins - 1) * shares @ shares)
     ax.axhspan(1 - reach, 1 + reach, color="0.9", linewidth=0)
-    ax.hist(values, bins, (0, 1), density=True, weights=shares, alpha=0.6, edgecolor="white")
+    ax.hist(values, bins, range=(0, 1), density=True, weights=shares, alpha=0.6, edgecolor="white")
     ax.axhline(1, color="0.5", linewidth=1)
     ax.set(xlim=(0, 1), ylim=(0, None), ylabel="density")
     ax.set_xlabel(f"predicted level of {name}", **TEXT)

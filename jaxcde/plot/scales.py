@@ -18,6 +18,7 @@ from jaxcde.model import Model, brief, check_model
 
 FEW = 12  # So few places are each labelled, so they are round numbers.
 LONG_TAIL = 6  # Times the lower half of the rows, from which the upper one calls for a log scale.
+SHOWN = (0.005, 0.995)  # The quantiles between which a column is drawn.
 HELD, TITLE_WIDTH = 8, 60  # Covariates that a title lists, and characters in its line.
 TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A name with $ in it is no formula.
 
@@ -68,13 +69,12 @@ class Scale:
             return np.arange(len(self.column.levels), dtype=float)
         if self.column.period:
             return np.linspace(0, self.column.period, count + 1)[:-1]
-        ends = np.quantile(self.smooth, [0.005, 0.995])
         if self.log:
-            low, high = np.quantile(self.smooth[self.smooth > 0], [0.005, 0.995])
+            low, high = np.quantile(self.smooth[self.smooth > 0], SHOWN)
             room = (high / low) ** (margin / 2)
-            return self._off_atoms(
-                np.geomspace(*np.clip([low / room, high * room], *self.support), count)
-            )
+            low, high = np.clip([low / room, high * room], *self.support)
+            return self._off_atoms(np.geomspace(low, high, count))
+        ends = np.quantile(self.smooth, SHOWN)
         low, high = ends if len(self.atoms) else np.clip(ends, *self.fences)
         room = margin * (high - low)
         low, high = np.clip([low - room, high + room], *self.support)

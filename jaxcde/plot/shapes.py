@@ -51,8 +51,8 @@ def density(
         (values, chances), ax = _heights(model, section, up, rows), canvas(ax)
         section.title(ax)
         if len(up.atoms):
-            spots = np.meshgrid(columns, up.atoms, indexing="ij")
-            marks = ax.scatter(*spots, 60, chances, marker="s", cmap="Oranges", vmin=0, vmax=1)
+            at_x, at_y = np.meshgrid(columns, up.atoms, indexing="ij")
+            marks = ax.scatter(at_x, at_y, 60, chances, marker="s", cmap="Oranges", vmin=0, vmax=1)
             marks.set(linewidth=0, zorder=3)
             ax.figure.colorbar(marks, ax=ax, label="probability of an atom")
     # One narrow peak must not leave the rest blank.

@@ -28,7 +28,7 @@ from jaxcde.inference.location_scale.limits import (
 )
 from jaxcde.inference.location_scale.pilot import Pilot, fit_pilot
 from jaxcde.inference.location_scale.shape import NODES
-from jaxcde.model import Model, padded
+from jaxcde.model import Model, padded, remembered
 from jaxcde.queries.exact import standardised
 
 MOST_ROWS = 2**16  # A pilot holds some 1,000 numbers for each.
@@ -37,18 +37,16 @@ BISECTIONS = 30
 _fit = program()(fit_pilot)
 
 
+@remembered
 def pilots_of(model: Model) -> tuple[Any, dict[str, Pilot]]:
     """The default estimator on the model's rows, and a pilot for each of its parts."""
-    if "_pilots" in vars(model):  # A model cannot change, so its next band need not fit again.
-        return vars(model)["_pilots"]
     own: Any = model
     if not isinstance(parts_of(model)["rest"], LocalKriging):
         own = LocalKriging.recorded(model.sample.replace(parts=None), {"infer": True})
     if len(own.sample) > MOST_ROWS:
         own = own.replace(sample=own.sample.thinned(MOST_ROWS))
     own = padded(own) if plain(own) else own
-    found = own, {name: _fit(part) for name, part in parts_of(own).items()}
-    return vars(model).setdefault("_pilots", found) if plain(found) else found
+    return own, {name: _fit(part) for name, part in parts_of(own).items()}
 
 
 def _crossing(curve: Curve, limit: Callable[[Scalar], Scalar], level: Scalar) -> Array:
@@ -77,10 +75,10 @@ def band(
     uniform: bool,
 ) -> Band:
     """`across` holds the points of y, or for quantiles the levels."""
-    x, bad = standardised(model, model.sample.x, x)
+    z, bad = standardised(model, model.sample.x, x)
     asked = ~jnp.isnan(estimate) & ~bad[:, None]
     curve, response = Curve(model, pilots, "cdf" if of == "quantile" else of), model.sample.y
-    here, k = map_items(curve.at, x, NODES), asked.shape[1]
+    here, k = map_items(curve.at, z, NODES), asked.shape[1]
     points = Points(estimate[..., None], 0 * asked[..., None]) if of == "quantile" else across
     t = jnp.zeros(1) if of == "mean" else response.standardise(points)[0][..., 0]
     t, cost = jnp.broadcast_to(t, asked.shape), RING * NODES * (NODES if of == "mean" else k)
@@ -119,4 +117,5 @@ def band(
         both = jax.vmap(quantile, (None, None, 0))
         return jax.vmap(both, (None, 0, None))(item[0], across, jnp.arange(2))
 
-    return holding(estimate, *jnp.moveaxis(map_items(one, (here, t, linear), cost), -1, 0), asked)
+    ends = map_items(one, (here, t, linear), cost)
+    return holding(estimate, ends[..., 0], ends[..., 1], asked)

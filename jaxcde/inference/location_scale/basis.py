@@ -14,9 +14,9 @@ from jaxcde.engine.linear import PANEL, dot
 from jaxcde.engine.shapes import PerRow
 from jaxcde.estimators.kriging.terms import EFFECT, PLAIN, Expansion, Terms, layout
 
-PAIRS, CLEAR = 13, 0.0  # Products of two columns, and the z-score by which one must beat chance.
-HARMONICS = (2, 3)
-INDEX = 3  # Polynomials of the additive mean. With the `PAIRS` they fill half a `PANEL`.
+PAIRS = 13  # Products of two columns.
+HARMONICS = (2, 3)  # Of a rank, as factors of those.
+POWERS = 3  # Polynomials of the additive mean. With the `PAIRS` they fill half a `PANEL`.
 REACH = 3.0  # Standard deviations of that mean.
 # For each set of waves: its frequency, and whether it follows the pairs or the model's metric.
 WAVES = ((0.7, False), (1.8, False), (4.5, False), (1.0, True), (2.5, True))
@@ -27,7 +27,7 @@ class Basis(NamedTuple):
     """Its waves are random Fourier features (Rahimi and Recht, 2007)."""
 
     terms: Terms
-    index: Float[Array, " terms"]  # The coefficients of the standardised additive mean.
+    trend: Float[Array, " terms"]  # The coefficients of the standardised additive mean.
     pairs: Float[Array, "2 features pairs"]  # 1 for each one's two factors.
     frequencies: Float[Array, "features waves"]
 
@@ -57,15 +57,17 @@ class Basis(NamedTuple):
         return cls(terms, mean.at[0].add(-centre) / spread, pairs, jnp.hstack(sets))
 
     def __call__(self, columns: Sequence[Column], x: Expansion) -> Float[Array, "*m functions"]:
-        t, angles = dot(x.basis, self.index).clip(-REACH, REACH), dot(x.features, self.frequencies)
+        t, angles = dot(x.basis, self.trend).clip(-REACH, REACH), dot(x.features, self.frequencies)
         products = dot(_factors(x.features, _views(columns)[1]), self.pairs).prod(0)
-        index = jnp.stack([t, t * t - 1, t * (t * t - 3) / 2], -1)
-        return jnp.concatenate([x.basis, index, products, jnp.cos(angles), jnp.sin(angles)], -1)
+        powers = jnp.stack([t, t * t - 1, t * (t * t - 3) / 2], -1)
+        return jnp.concatenate([x.basis, powers, products, jnp.cos(angles), jnp.sin(angles)], -1)
 
     def groups(self) -> Float[Array, "functions groups"]:
         """Those that share a prior variance. The first is the additive mean itself."""
         sets = np.tile(np.repeat(np.arange(len(WAVES)), self.frequencies.shape[1] // len(WAVES)), 2)
-        own = np.concatenate([np.arange(INDEX).clip(max=1), 2 + np.arange(PAIRS), 2 + PAIRS + sets])
+        own = np.concatenate(
+            [np.arange(POWERS).clip(max=1), 2 + np.arange(PAIRS), 2 + PAIRS + sets]
+        )
         additive, others = self.terms.groups(), jax.nn.one_hot(own, own.max() + 1)
         return jnp.roll(jax.scipy.linalg.block_diag(additive, others), others.shape[1], 1)
 
@@ -89,6 +91,6 @@ def _pairs(features: Array, pulls: PerRow, owners: np.ndarray) -> Any:
     allowed = owners[:, None] < owners
     scores = (abs(dot(pulled, features)) / errors * allowed).ravel()
     scores, places = lax.top_k(jnp.pad(scores, (0, PAIRS)), PAIRS)
-    kept = scores > (2 * np.log(max(allowed.sum(), 1))) ** 0.5 + CLEAR
+    kept = scores > (2 * np.log(max(allowed.sum(), 1))) ** 0.5  # The most that chance gives.
     factors = jax.nn.one_hot(jnp.stack(jnp.divmod(places, len(owners))), len(owners), axis=1)
     return factors * kept, scores * kept

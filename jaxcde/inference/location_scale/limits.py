@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from jaxcde.distributions import answers
 from jaxcde.distributions.density import Density
-from jaxcde.distributions.normals import Components, Normals
+from jaxcde.distributions.normals import Components
 from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import Scalar
 from jaxcde.engine.tiles import map_items
@@ -58,9 +58,9 @@ class Curve:
         return {k: v._replace(masses=jnp.append(v.masses, tails)) for k, v in found.items()}
 
     def density(self, here: Locals) -> Density:
-        def part(name: str, local: Local) -> Normals:
-            nodes, scale = self.pilots[name].shape.nodes, jnp.exp(local.place[1])
-            widths = jnp.append(OVERLAP * jnp.gradient(nodes), jnp.ptp(nodes) * np.array(TAILS))
+        def part(name: str, local: Local) -> Density:
+            (nodes, cells, *_), scale = self.pilots[name].shape, jnp.exp(local.place[1])
+            widths = jnp.append(OVERLAP * cells, jnp.ptp(nodes) * np.array(TAILS))
             means = local.place[0] + scale * jnp.pad(nodes, (0, len(TAILS)))
             return self.parts[name].normals(Components(local.masses, means, (scale * widths) ** 2))
 
@@ -80,7 +80,7 @@ class Curve:
             shape, masses = self.pilots[name].shape, local.masses[:NODES]
             raw = slopes[name].masses - dot(slopes[name].masses, local.masses)
             own = shape.smoothed(raw[:NODES])
-            changes = abs(jnp.gradient(raw[:NODES])) * shape.spread + 1e-20
+            changes = abs(jnp.asarray(jnp.gradient(raw[:NODES]))) * shape.spread + 1e-20
             count = local.errors[2] ** 2 * dot(changes, 1 / shape.resolved) / changes.sum()
             count *= FINE_SHAPE if self.of == "pdf" else 1
             if self.of == "mean":

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxcde.data.sample import Sample
-from jaxcde.distributions import normal
+from jaxcde.distributions.normal import Span
 from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import Covariates, PerRow, Scalar
 from jaxcde.estimators.kriging.additive import fit_additive
@@ -31,6 +31,7 @@ LEAST_SLOPE = 0.2
 OPEN, FEWEST_CLOSED = 1e3, 0.1  # A span's length, and a share of the rows.
 MOST_LEVERAGE = 0.9
 ANCHORS, NEAREST, SURE = 2048, 4, 2.0  # Rows, their neighbours, and standard errors.
+PROJECTIONS = 32  # The waves whose angles say which rows are neighbours.
 
 
 class Local(NamedTuple):
@@ -103,7 +104,7 @@ def fit_pilot(model: LocalKriging) -> Pilot:
     shaped = regress(design, shares * count, count, groups, SHAPE, lambda f: scores - f, 0 * scores)
     moments = dot(design.T * shares * count, masses)
     shaped = Ridge(dot(shaped.root.T, dot(shaped.root, moments)), shaped.root, jnp.ones(()))
-    places = dot(rows.features, basis.frequencies[:, : 2 * NEAREST**2])
+    places = dot(rows.features, basis.frequencies[:, :PROJECTIONS])
     effects = (additive.spreads[:, 0, :-1] ** 2).mean(0)
     return Pilot(
         basis, (located, scaled, shaped), shape, _missed(sample, places, residuals), effects
@@ -114,7 +115,7 @@ def _pulls(spans: Float[Array, "2 n"]) -> tuple[PerRow, PerRow]:
     """Each row's robust score for the centre, and its slope."""
     point, (mean, information) = (
         spans[1] - spans[0] < NARROW,
-        normal.Span.of(*spans, NARROW).moments(),
+        Span.of(spans[0], spans[1], NARROW).moments(),
     )
     mean = jnp.where(point, spans[0], mean)
     damping = lax.rsqrt(1 + (mean / SOFTENING) ** 2)
@@ -152,7 +153,7 @@ def _centre(
 
 def _sizes(spans: Float[Array, "2 n"]) -> PerRow:
     """Of each residual, drawn in. That of a span is a normal's mean within it."""
-    span = normal.Span.of(*spans, NARROW)
+    span = Span.of(spans[0], spans[1], NARROW)
     low, high = (jnp.sign(z) * -jnp.expm1(-z * z / 2) for z in (span.low, span.high))
     within = jnp.where(
         span.high < -1, abs(span.moments()[0]), (high - low) / span.mass * USUAL_SIZE / 2

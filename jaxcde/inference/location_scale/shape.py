@@ -24,6 +24,7 @@ PerNode = Float[Array, " nodes"]
 
 class Shape(NamedTuple):
     nodes: PerNode
+    cells: PerNode  # Their lengths.
     width: Scalar  # In cells.
     blur: Scalar  # Likewise: what the centre's errors and the kernel may still hide.
     # Where some rows are only spans, the share of the information that is left at each node.
@@ -58,10 +59,10 @@ def gather(
     places = ((jnp.arcsinh(spans / BEND) - low) / (high - low)).clip(0, 1) * (NODES - 1)
     slack = jnp.maximum(1 - (places[1] - places[0]), 0) / 2  # A point covers one cell.
     first, last = (places[0] - slack)[:, None], (places[1] + slack)[:, None]
-    cells = np.arange(NODES)
-    masses = (jnp.minimum(last, cells + 0.5) - jnp.maximum(first, cells - 0.5)).clip(0)
+    steps, cells = np.arange(NODES), jnp.asarray(jnp.gradient(nodes))
+    masses = (jnp.minimum(last, steps + 0.5) - jnp.maximum(first, steps - 0.5)).clip(0)
     if sample.spans is not None:
-        masses = _imputed(masses, shares, jnp.exp(-(abs(nodes) ** 2) / 2) * jnp.gradient(nodes))
+        masses = _imputed(masses, shares, jnp.exp(-nodes * nodes / 2) * cells)
     pooled = dot(shares, masses)
     ranks = pooled.cumsum() - pooled / 2
     scores = dot(masses, jnp.cos(np.pi * ranks[:, None] * np.arange(1, DEGREES + 1)))
@@ -70,7 +71,8 @@ def gather(
     spread = jnp.sqrt((ranks * (1 - ranks)).clip(1e-6))
     width = _width(masses, shares, count)
     blur = jnp.hypot(KERNEL_BLUR * width, jnp.sqrt(leverage) / jnp.diff(nodes).min())
-    return Shape(nodes, width, blur, _resolved(sample, masses, count), spread), masses, scores
+    shape = Shape(nodes, cells, width, blur, _resolved(sample, masses, count), spread)
+    return shape, masses, scores
 
 
 def _imputed(overlaps: Array, shares: Array, start: PerNode) -> Array:
