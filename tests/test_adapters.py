@@ -33,6 +33,7 @@ FRAME = pd.DataFrame({PRICE: X, "job": np.where(X > Y, ODD, "b")})
 
 
 @pytest.mark.filterwarnings("ignore:A bandwidth shrank")  # Some checks make y a function of x.
+@pytest.mark.study
 def test_scikit_learn_checks():
     results = check_estimator(ConditionalDensity(cde.double_kernel), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 35
@@ -136,6 +137,7 @@ def test_a_traced_model_keeps_its_support():
     assert not inside(cde.double_kernel(X, Y, support=(-9, None)))
 
 
+@pytest.mark.study
 def test_nuts_finds_the_posterior():
     model, seen = cde.double_kernel(X, Y), np.array([0.2, 0.9, 0.5])
 

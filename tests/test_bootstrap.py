@@ -68,6 +68,7 @@ def test_a_conditional_certainty_band():
 
 
 @pytest.mark.parametrize("scheme", ["exponential", "multinomial"])
+@pytest.mark.study("multinomial", "poisson")
 def test_one_draw_matches_the_error(scheme):
     """Deheuvels' D/D*, with a Gaussian kernel, whose centrings are known in closed form."""
     grid, h = np.linspace(-1, 1, 41), 0.1

@@ -83,9 +83,10 @@ def test_a_plain_density_is_covered_at_its_bound():
     assert repeat(one, 100).mean() >= 0.92
 
 
-@pytest.mark.parametrize("estimator", [cde.quantile_copula, cde.local_polynomial, cde.ensemble])
+@pytest.mark.parametrize("estimator", ["quantile_copula", "local_polynomial", "ensemble"])
+@pytest.mark.study("ensemble", "quantile_copula")
 def test_other_estimators_take_a_tuned_pilot(estimator):
-    model = estimator(X, Y)
+    model = getattr(cde, estimator)(X, Y)
 
     @jax.jit(compiler_options={"xla_gpu_exclude_nondeterministic_ops": True})
     def both(model):
@@ -150,6 +151,7 @@ def test_categories_are_not_pooled_and_chances_stay_under_one():
     assert (band.lower[3], band.upper.max()) == (0, 1)
 
 
+@pytest.mark.study
 def test_a_batch_of_bands():
     xs, ys = np.stack([ref.data(100, seed=seed) for seed in range(2)], 1)
 

@@ -71,7 +71,15 @@ def mass_below(running, points):
 
 
 @pytest.mark.parametrize("name", MAIN | VARIANTS)
-@pytest.mark.study("default, bounded", "ensemble, bounded", "local_parametric")
+@pytest.mark.study(
+    "default, bounded",
+    "ensemble, bounded",
+    "local_parametric",
+    "copula, linear",
+    "copula, scores",
+    "copula, bounded",
+    "mixed stack",
+)
 def test_the_density_is_proper_and_the_quantile_inverts_its_integral(name):
     model, density, running = tabulated(name)
     assert density.min() >= 0
@@ -146,7 +154,7 @@ def test_modes_regions_and_samples(name):
 
 
 @pytest.mark.parametrize("name", ["double_kernel", "quantile_copula", "ensemble"])
-@pytest.mark.study("quantile_copula")
+@pytest.mark.study("quantile_copula", "ensemble")
 def test_a_vector_response(name):
     noise = np.random.default_rng(2).normal(size=120)
     y = np.c_[X + noise, 10 * noise + np.random.default_rng(3).normal(size=120)]

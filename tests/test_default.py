@@ -69,7 +69,7 @@ LAWS = {
 
 
 @pytest.mark.parametrize("name", LAWS)
-@pytest.mark.study(*list(LAWS)[1:])
+@pytest.mark.study
 @pytest.mark.optimised
 def test_it_is_neither_overconfident_nor_told_so(name):
     law, n, best = LAWS[name]
@@ -180,6 +180,7 @@ def test_it_extrapolates_with_ever_wider_intervals():
     assert high[2] > 12
 
 
+@pytest.mark.study
 def test_tails_follow_the_local_scale():
     rng = np.random.default_rng(0)
     volatility = rng.lognormal(0, 0.4, 200)
@@ -217,6 +218,7 @@ def test_groups_are_left_out_whole():
     assert score < NOISE + 0.3 and coverage > 0.8
 
 
+@pytest.mark.study
 def test_no_answer_jumps_as_the_neighbours_change():
     x, y = ref.data(200)
     means = np.asarray(cde.mean(cde.fit(x, y), np.linspace(0, 0.2, 2000)))

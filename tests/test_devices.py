@@ -32,6 +32,7 @@ def run_all(*commands):
             job.kill()
 
 
+@pytest.mark.study
 def test_eight_devices():
     run_all(["8"])
 
@@ -89,11 +90,13 @@ BUILDERS = {
 
 
 @pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.study("local_parametric", "ensemble", "local_polynomial")
 def test_every_search_lowers_for_tpu(name):
     assert lowers_for_tpu(lambda x, y: cde.select(BUILDERS[name](x, y))[0].params, X, Y)
 
 
 @pytest.mark.optimised
+@pytest.mark.study
 def test_a_long_search_shows_progress_and_can_be_interrupted(monkeypatch, capsys):
     model, leg = cde.double_kernel(*ref.data(5200)), search._leg
     before = jax.device_get(model.params)

@@ -90,6 +90,7 @@ def holds(regions, y):
 
 
 @pytest.mark.parametrize("shift", [0.0, 0.7])
+@pytest.mark.study
 def test_conformal_sets_cover_even_if_the_model_is_wrong(shift):
     truth, held = cde.simulate.bimodal(), 19
     x, y = truth.sample(jax.random.key(0), 60)

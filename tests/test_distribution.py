@@ -33,7 +33,7 @@ def predicted(name="double_kernel"):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.study("bounded", "default")
+@pytest.mark.study("bounded", "default", "quantile_copula")
 def test_a_table_agrees_with_the_exact_functions(name):
     model, table = predicted(name)
     for query, rtol, atol in (("pdf", 2e-3, 1e-5), ("log_pdf", 2e-3, 2e-3), ("cdf", 0, 1e-5)):
@@ -104,6 +104,7 @@ def test_a_pooled_distribution_is_the_average():
 
 
 @pytest.mark.parametrize("name", ["double_kernel", "local_kriging"])
+@pytest.mark.study
 def test_so_is_that_of_a_skewed_response(name):
     y = np.exp(Y if name == "double_kernel" else 2 * Y)
     table, grid = cde.predict(getattr(cde, name)(X, y), X), np.sort(y)
@@ -123,6 +124,7 @@ def test_a_discrete_response():
 
 
 @pytest.mark.parametrize("estimator", [cde.double_kernel, cde.quantile_copula])
+@pytest.mark.study("quantile_copula")
 def test_marginals_of_a_vector(estimator):
     joint = cde.predict(estimator(X, pd.DataFrame({"a": Y, "b": 3 * (X - Y)})), AT)
     fine = np.linspace(-20, 20, 401)

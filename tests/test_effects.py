@@ -51,7 +51,7 @@ def test_confounding_is_removed(model):
 
 
 @pytest.mark.parametrize("of", ["cdf", "quantile", "pdf"])
-@pytest.mark.study("quantile", "pdf")
+@pytest.mark.study
 def test_distributions_hold_the_truth(model, of):
     truth = getattr(stats.norm([[0], [1]], 2**0.5), of.replace("quantile", "ppf"))(LEVELS)
     models = (cde.double_kernel(*confounded(1000, seed)) for seed in range(10))

@@ -137,6 +137,7 @@ def test_a_stack_weighs_its_members_by_likelihood():
 
 
 @pytest.mark.parametrize("estimator", [cde.double_kernel, cde.kernel_regression])
+@pytest.mark.study("kernel_regression")
 def test_mini_batches_average_to_the_loss_and_tune_as_well(estimator):
     model = estimator(*ref.data(200))
     halves = [cde.loo_loss(model.params, model, rows=np.arange(k, 200, 2)) for k in (0, 1)]

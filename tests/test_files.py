@@ -82,6 +82,16 @@ def test_files_of_version_1_open(name):
     ("name", "version"),
     [*itertools.product(pinned.TUNED, [1, 2]), *itertools.product(pinned.SINCE_VERSION_2, [2])],
 )
+@pytest.mark.study(
+    "local_parametric",
+    "grouped_ensemble",
+    "stack",
+    "reflected_copula",
+    "local_polynomial",
+    "trend_kernel",
+    "adaptive_kernel",
+    "ordered_ensemble",
+)
 def test_tuned_files_give_their_answers(name, version):
     expected = json.loads((SAVED / "tuned.json").read_text())[name]
     model = cde.load(SAVED / f"tuned_{name}.v{version}.cde")

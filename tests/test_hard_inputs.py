@@ -54,7 +54,7 @@ DAMAGED = {
 @every_estimator
 @pytest.mark.parametrize("damage", DAMAGED)
 @pytest.mark.optimised("default", "ensemble")
-@pytest.mark.study("default")
+@pytest.mark.study("default", "quantile_copula")
 def test_a_damaged_copy_scores_like_the_clean_sample(name, damage):
     allowed = 1e-3 if "nudged" in damage else 0.05
     assert abs(score(fit(name, *DAMAGED[damage])) - score(clean(name))) < allowed
@@ -62,6 +62,7 @@ def test_a_damaged_copy_scores_like_the_clean_sample(name, damage):
 
 @every_estimator
 @pytest.mark.optimised("default", "ensemble")
+@pytest.mark.study("default")
 def test_copies_do_not_shrink_the_bandwidths(name):
     x, y = (np.tile(values[:100], 2) for values in (X, Y))
     once = fit(
@@ -74,7 +75,7 @@ def test_copies_do_not_shrink_the_bandwidths(name):
 
 @every_estimator
 @pytest.mark.optimised("default", "ensemble")
-@pytest.mark.study("default")
+@pytest.mark.study("default", "quantile_copula")
 def test_an_atom_leaves_the_continuous_part_well_fitted(name):
     kept = np.arange(200) % 5 == 0
     model = fit(name, X, np.where(kept, Y + 6, 0))
@@ -110,7 +111,7 @@ def test_an_answer_that_float32_cannot_hold_names_x64():
 
 
 @every_estimator
-@pytest.mark.study("default")
+@pytest.mark.study("default", "quantile_copula")
 def test_zero_weights_delete_rows_and_scale_means_nothing(name):
     weights = np.r_[RNG().uniform(0.5, 2, 150), np.zeros(50)]
     x, y = np.r_[X[:150], np.full(50, np.nan)], np.r_[Y[:150], np.full(25, np.inf), Y[:25]]
@@ -214,6 +215,7 @@ def test_periodic_columns(name):
 
 @every_estimator
 @pytest.mark.parametrize("kind", ["ordered", "unordered"])
+@pytest.mark.study("quantile_copula")
 def test_a_discrete_response(name, kind):
     y = 10 * np.digitize(Y, [-1, 0, 1])
     model = build(name)(X, y, y_kind=kind, y_levels=[0, 10, 15, 20, 30])
@@ -245,6 +247,7 @@ def test_fit_finds_the_better_of_two_minima(name):
     assert score(fit(name, x[:200], y[:200]), x[200:], y[200:]) < 0.6
 
 
+@pytest.mark.study
 def test_many_small_samples_all_converge():
     xs, ys = np.stack([ref.data(50, seed=seed) for seed in range(200)], 1)
     model, report = jax.jit(jax.vmap(lambda x, y: cde.select(cde.double_kernel(x, y))))(xs, ys)

@@ -67,7 +67,7 @@ def check_every_row(name, steps):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.study("copula", "three axes", "bounded density")
+@pytest.mark.study
 def test_every_row_at_every_bandwidth(name):
     check_every_row(name, (-1.0, 0.0, 4.0) + (-2.5,) * (name != "copula"))
 

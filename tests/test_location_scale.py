@@ -45,6 +45,7 @@ def test_an_untuned_model_gets_a_narrow_band_that_holds_an_interaction():
     assert np.mean([half(band) for band in found]) < 0.25
 
 
+@pytest.mark.study
 def test_rows_without_weight_do_not_count():
     (x, y), kept = data(), np.arange(N) % 4 > 0
     first, second = (cdf_band(cde.local_kriging(x, each, weights=kept)) for each in (y, y * kept))

@@ -43,7 +43,7 @@ def test_likelihood_search_reaches_np(case):
     assert -60 * PLAIN(model.params, model) >= peer["cv.ml_optimum"]["fval"] - 1e-3
 
 
-@pytest.mark.study("mixed")
+@pytest.mark.study
 def test_least_squares_reaches_np(case):
     peer, x, _, kinds = case
     best, loss = peer["cv.ls_optimum"], functools.partial(PLAIN, criterion="least_squares")

@@ -87,6 +87,7 @@ def test_padded_sizes_are_few_and_close():
 
 
 @pytest.mark.parametrize("name", ["quantile_copula", "local_polynomial", "trend_kernel"])
+@pytest.mark.study("trend_kernel", "local_polynomial")
 def test_answers_do_not_depend_on_the_padding(name):
     """Under `jit`, nothing is padded."""
     x, y = ref.data(97)
@@ -98,6 +99,7 @@ def test_answers_do_not_depend_on_the_padding(name):
     jax.tree.map(functools.partial(assert_allclose, rtol=2e-4), ask(model), jax.jit(ask)(model))
 
 
+@pytest.mark.study
 def test_nor_do_random_numbers():
     x, y = ref.data(2100)
     model = cde.double_kernel(x, y)

@@ -113,6 +113,7 @@ def test_a_search_on_batches_that_diverges_or_stops_short_says_so():
         cde.fit(x, y, max_steps=1)
 
 
+@pytest.mark.study
 def test_a_partial_of_the_loss_is_the_same_search():
     model = cde.local_kriging(*ref.data(120))
     first, second = (

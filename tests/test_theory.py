@@ -24,6 +24,7 @@ ESTIMATORS = {
 
 
 @pytest.mark.parametrize("name", ["frank", "heteroscedastic", "bimodal", "skewed", "heavy_tailed"])
+@pytest.mark.study("frank")
 def test_a_truth_agrees_with_its_samples(name):
     truth, grid = getattr(simulate, name)(), np.linspace(-40, 40, 16001)
     x, y = truth.sample(KEY, 5000)

@@ -50,7 +50,7 @@ def check_gradient(function, arguments, rtol=1e-5, forward=True):
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
-@pytest.mark.study("ensemble", "local_kriging")
+@pytest.mark.study("ensemble", "local_kriging", "local_polynomial")
 def test_loss_gradient_in_the_parameters(name, x64):
     model = ESTIMATORS[name](X, Y, weights=W)
     forward = not name.startswith(("local", "ensemble"))
@@ -60,7 +60,7 @@ def test_loss_gradient_in_the_parameters(name, x64):
 @pytest.mark.parametrize(
     "name", ["double_kernel", "quantile_copula", "regression", "ensemble", "local_kriging"]
 )
-@pytest.mark.study("quantile_copula", "ensemble", "local_kriging")
+@pytest.mark.study("quantile_copula", "ensemble", "local_kriging", "regression")
 def test_loss_gradient_in_the_data(name, x64):
     def loss(x, y, weights):
         model = ESTIMATORS[name](x, y, weights=weights)
@@ -108,6 +108,7 @@ def test_query_gradients(name, rtol, x64):
     )
 
 
+@pytest.mark.study
 def test_samples_and_regions_differentiate(x64):
     model = cde.double_kernel(X, Y)
 

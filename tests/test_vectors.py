@@ -74,6 +74,7 @@ def test_the_default_finds_a_normal(model):
 
 
 @pytest.mark.optimised
+@pytest.mark.study
 def test_regions_and_scores_of_a_normal(model):
     (x, y), levels = normals(1000, 1), np.array([0.5, 0.9])
     # The squared distance is exponential.

@@ -44,7 +44,7 @@ def confidence_band(
     pilot has a trend, a scale and a shape. Otherwise it is a local quadratic, whose multipliers
     follow the `scheme`.
 
-    >>> import jaxcde as cde
+    >>> import jax, jaxcde as cde
     >>> x, y = cde.simulate.heteroscedastic().sample(jax.random.key(0), 500)
     >>> band = cde.confidence_band(jax.random.key(1), cde.double_kernel(x, y), [0, 1], [-1, 0, 1])
     >>> band.lower.shape
