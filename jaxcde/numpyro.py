@@ -139,6 +139,7 @@ class _Levels(constraints.Constraint):
     def __init__(self, levels: Any) -> None:
         self.levels = tuple(levels)
 
+    @usual_modes()
     def __call__(self, x: Any) -> Any:
         xp = namespace(x)  # 0.1 in float32 is still the level 0.1.
         return (xp.asarray(x, "float32")[..., None] == np.array(self.levels, "float32")).any(-1)

@@ -25,7 +25,7 @@ class ConditionalDensity(DensityMixin, BaseEstimator):
     `bandwidths` stay as given, for a search of your own. Frames keep their categories.
 
     >>> from sklearn.model_selection import cross_val_score
-    >>> x, y = cde.simulate.bimodal().sample(jax.random.key(0), 300)
+    >>> x, y = map(np.asarray, cde.simulate.bimodal().sample(jax.random.key(0), 300))
     >>> cross_val_score(ConditionalDensity(cde.double_kernel), x[:, None], y, cv=3).shape
     (3,)
     """

@@ -45,6 +45,17 @@ def _optimiser(request, monkeypatch):
         monkeypatch.setitem(programs.FOR_FEW_ROWS, LEVEL, 0)
 
 
+@pytest.fixture(autouse=True)
+def _strict_promotion(request):
+    """Users may set it, so the public calls must bear it. Private ones need not."""
+    strict = not (marked(request.node, "lenient") or marked(request.node, "study"))
+    with (
+        jax.numpy_rank_promotion("raise" if strict else "allow"),
+        jax.numpy_dtype_promotion("strict" if strict else "standard"),
+    ):
+        yield
+
+
 @pytest.fixture
 def recompile(monkeypatch):
     """For after a constant is patched, which programs that are already compiled would not see."""

@@ -250,6 +250,7 @@ def test_it_tunes_under_jit():
     assert_allclose(jax.jit(answer)(x, y), answer(x, y), rtol=1e-2)
 
 
+@pytest.mark.lenient
 def test_the_kriging_matches_its_formula(x64):
     """Dense, with the shared level as a part of the covariance."""
     rng = np.random.default_rng(0)
@@ -279,6 +280,7 @@ def test_the_kriging_matches_its_formula(x64):
     assert_allclose(found.variance, 1 + level + nugget - solved @ across, atol=1e-4)
 
 
+@pytest.mark.lenient
 def test_the_additive_mean_is_a_ridge_regression(x64):
     """With noise this even, Huber's loss is the square."""
     x = np.random.default_rng(0).normal(size=(200, 2))

@@ -69,7 +69,7 @@ def test_every_query_lowers_for_tpu():
             cde.bootstrap(KEY, model, lambda m: cde.mean(m, x)),
             cde.independence_test(KEY, model),
             cde.covariate_test(KEY, model, 0),
-            cde.group_test(KEY, model, 1 * (x > 0), levels=2),
+            cde.group_test(KEY, model, (x > 0).astype(int), levels=2),
             cde.copula_density(cde.quantile_copula(x, y), 0.5, 0.5),
             cde.stack([model, cde.full_bandwidth(x, y)]).shares,
         )

@@ -110,7 +110,7 @@ def test_a_conformal_set_holds_exactly_the_rank_that_the_guarantee_needs():
     for level, rank in ((0.5, 20), (0.9, 36), (0.91, 37)):
         assert holds(dx.conformal_set(model, x, y, x, level), y).sum() == rank
     everything = dx.conformal_set(model, x, y, x, 0.99)
-    assert (everything.intervals[:, 0] == np.array([-np.inf, np.inf])).all()
+    assert (np.asarray(everything.intervals[:, 0]) == np.array([-np.inf, np.inf])).all()
 
 
 def test_bad_input():

@@ -16,6 +16,8 @@ from jaxcde.engine.gauss import normal_sum
 from jaxcde.engine.one_pass import pair_sums
 from jaxcde.engine.problem import Labels, Problem, Terms
 
+pytestmark = pytest.mark.lenient
+
 needs_mosaic = pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="needs JAX 0.11")
 LOSS = jax.value_and_grad(cde.loo_loss)
 X, Y = ref.data(300)

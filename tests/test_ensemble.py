@@ -72,6 +72,7 @@ def test_the_report_has_the_loss():
     assert_allclose(report.loss, cde.loo_loss(model.params, model), atol=1e-3)
 
 
+@pytest.mark.lenient
 def test_a_left_out_row_does_not_leak(x64):
     """Its score is that of the same model with no weight on the row."""
     x, y = ref.data(40, 2)

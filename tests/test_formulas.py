@@ -107,6 +107,7 @@ def test_copula_boundaries(boundary):
 
 
 @pytest.mark.parametrize("b", [1e-4, 0.02, 3.0])
+@pytest.mark.lenient
 def test_beta_masses_of_many_rows(b):
     rows, angles = special.expit(np.linspace(-15, 4, 600)), np.linspace(0, np.pi / 2, 4001)
     values = ref.gram(np.sin(angles) ** 2, rows, b, "beta") * np.sin(2 * angles)[:, None]

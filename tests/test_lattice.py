@@ -78,6 +78,7 @@ def test_every_row_of_a_narrow_copula(x64):
     check_every_row("copula", (-2.5, -1.5, 4.0))
 
 
+@pytest.mark.lenient
 def test_most_sums_come_from_the_lattice_and_its_bound_holds():
     x = cde.double_kernel(X, Y, bandwidths={"x": 0.2}).kernel("x")
     y = cde.double_kernel(X, np.where(Y < 0, 0, Y), bandwidths={"y": 0.2}).kernel("y")
@@ -107,6 +108,7 @@ def test_tiles_hold_every_row_once():
 
 
 @pytest.mark.parametrize("sd", [1e-3, 0.2])
+@pytest.mark.lenient
 def test_smooth_ranks_inside_and_beyond_the_table(sd):
     rows = jnp.asarray(RESPONSES["far clusters"])
     found = normal_table(rows, jnp.ones(N) / N, jnp.asarray(sd))

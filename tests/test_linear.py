@@ -17,6 +17,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.lenient
 def test_a_solve_and_its_derivative(name, x64):
     (ours, theirs), rng, step = CASES[name], np.random.default_rng(0), 1e-6
     matrix, change = (a @ a.T / 80 for a in rng.normal(size=(2, 64, 80)))

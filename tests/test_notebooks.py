@@ -39,6 +39,7 @@ def test_demo(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
+@pytest.mark.lenient("bandwidths")  # It calls optax.adam.
 @pytest.mark.optimised("README")
 @pytest.mark.study("adapters", "default", "effects", "vectors", "estimators")
 def test_the_examples_in_the_docs(path, tmp_path, monkeypatch):

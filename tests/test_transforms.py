@@ -39,7 +39,7 @@ def check_gradient(function, arguments, rtol=1e-5, forward=True):
         [jax.tree.map(lambda a, k=k: 0 * a + k, a) for k, a in enumerate(arguments)]
     )[0]
     for k in range(len(arguments)):
-        direction = rng.normal(size=point.shape) * (owner == k)
+        direction = rng.normal(size=point.shape) * np.asarray(owner == k)
         expected = ref.slope(lambda v: both(v)[0], point, direction, 1e-6)
         assert abs(expected) > 1e-5
         assert_allclose(both(point)[1] @ direction, expected, rtol=rtol)

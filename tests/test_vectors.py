@@ -111,6 +111,7 @@ def test_a_box_holds_all_the_mass(boxed):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.lenient
 def test_cut_mixtures_against_scipy(seed):
     rng = np.random.default_rng(seed)
     means, roots = rng.normal(size=(3, 3)), np.tril(rng.normal(size=(3, 3, 3)), -1) + np.eye(3)

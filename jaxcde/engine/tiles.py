@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcde.engine.modes import usual_modes
+
 MAX_OUTPUT_BYTES = 2**34
 SMALLEST_COST = 2048  # Even an item that meets few rows may hold a table.
 
@@ -98,6 +100,7 @@ def vmap_in_tiles(function: Callable[[Any], Any], at_once: Callable[[Any], int])
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
+    @usual_modes()
     def _(size: int, batched: Any, items: Any) -> Any:
         items = jax.tree.map(
             lambda leaf, flag: leaf if flag else jnp.broadcast_to(leaf, (size, *jnp.shape(leaf))),
