@@ -25,6 +25,12 @@ def student(critical: Any, freedom: Any) -> Any:
     return xp.sqrt(freedom * xp.expm1(critical**2 / (freedom - 0.5)))
 
 
+def reaches(critical: Any, error: Any, step: Any) -> Any:
+    """From an estimate to a limit on Anscombe's scale. One more row moves it `step` that way."""
+    reach = critical * error
+    return namespace(reach, step).maximum(reach + critical**2 * step / 4, reach / 2)
+
+
 class Deviations:
     """Σ (Zᵢ − 1) * termᵢ for many draws of Z.
 

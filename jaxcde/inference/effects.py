@@ -193,7 +193,7 @@ def _averages(
     if sample.groups is not None:  # Rows that move together count for less.
         together = ((residuals - stand_ins * correction) ** 2).sum((0, 2))
         squares *= np.maximum(together / (alone.sum(1) + 1e-300), 1)[:, None]
-    elif np.any(outcome.unit):  # Wilson's limits allow for the error in the variance already.
+    elif np.any(outcome.unit):  # Anscombe's scale allows for the error in the variance.
         freedom = np.full_like(freedom, len(sample))
     return Means(first, influence, squares, freedom * balanced.overlaps[:, None], outcome), second
 

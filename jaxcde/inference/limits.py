@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxcde.inference.deviations import student
+from jaxcde.inference.deviations import reaches, student
 from jaxcde.inference.outcomes import Outcome
 
 Grid = Float[np.ndarray, "values points"]
@@ -34,12 +34,10 @@ class Means(NamedTuple):
         return self.influence / self.error * (self.freedom > 0)
 
     def limits(self, critical: float) -> np.ndarray:
-        """Wilson's: the variance is taken at each limit, and not at the estimate."""
         unit, most, sides = self.outcome.unit, self.outcome.most, np.array([-1, 1])[:, None, None]
-        square = student(critical, np.maximum(self.freedom, 2)) ** 2
-        a = 1 + square * self.squares / most
-        b = square * self.squares * (unit / 2 - self.estimate / most)
-        ends = self.estimate + (b + sides * np.sqrt(b * b + a * square * self.error**2)) / a
+        critical = student(critical, np.maximum(self.freedom, 2))
+        step = self.squares * (unit - 2 * self.estimate / most)
+        ends = self.estimate + sides * reaches(critical, self.error, sides * step)
         return possible(np.where(self.freedom > 0, ends, sides * np.inf), self.outcome)
 
 

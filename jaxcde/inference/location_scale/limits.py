@@ -16,6 +16,7 @@ from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import Scalar
 from jaxcde.engine.tiles import map_items
 from jaxcde.estimators.recorded import Recorded
+from jaxcde.inference.deviations import reaches
 from jaxcde.inference.location_scale.pilot import Local, Pilot
 from jaxcde.inference.location_scale.shape import NODES
 
@@ -118,8 +119,8 @@ class Curve:
         changes = jax.vmap(jax.vmap(change))(moves)
         squares = (jnp.stack([-changes.min(1), changes.max(1)]).clip(0) ** 2).sum(1)
         for _, terms, step, bias in parts.values():
-            reach = critical * jnp.sqrt(dot(terms, terms) + 3 / 8 * step**2)
-            squares += (jnp.maximum(reach + sides * critical**2 * step / 4, reach / 2) + bias) ** 2
+            error = jnp.sqrt(dot(terms, terms) + 3 / 8 * step**2)
+            squares += (reaches(critical, error, sides * step) + bias) ** 2
         return value + sides * jnp.sqrt(squares)
 
 
