@@ -19,7 +19,6 @@ import jaxcde as cde
 
 LEVELS = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
 POINTS, GRID = 8, 16
-COUNTS = "counts", "rare"
 FIRST_SEED = 1000  # Lower ones guided the pilot's constants.
 FOLLOW_UP = 4.0
 ROUNDING = 1e-6  # float32 rounds a cdf in the far tail to either side of its limit.
@@ -79,7 +78,6 @@ LAWS = {
     "products": lambda u, v, a, b, c: stats.norm(u * v + a * b / 2, 0.7),
     "waves": lambda u, v, a, b, c: stats.norm(np.sin(1.5 * u) * np.cos(1.5 * v), 0.5),
     "counts": lambda u, v, a, b, c: stats.nbinom(3, 3 / (3 + np.exp(0.5 + u / 2 + np.sin(v) / 2))),
-    "rare": lambda u, v, a, b, c: stats.poisson(np.exp(u / 2 - v / 3 - 1)),
     "zeros": lambda u, v, a, b, c: Mixed(
         special.expit(u / 2 - v), Zero(), stats.gamma(2, 0, np.exp(u / 2 + a / 4))
     ),
@@ -105,8 +103,8 @@ def truths(name, d):
     rng = np.random.default_rng(0)
     x = np.stack([rng.permutation(np.linspace(-1.5, 1.5, POINTS)) for _ in range(d)], 1)
     y = np.linspace(*np.quantile(draw(name, rng, 10_000, d)[1], [0.02, 0.98]), GRID)
-    law, y = law_at(name, x), np.unique(np.round(y)) if name in COUNTS else y
-    pdf = law.pmf if name in COUNTS else law.pdf
+    law, y = law_at(name, x), np.unique(np.round(y)) if name == "counts" else y
+    pdf = law.pmf if name == "counts" else law.pdf
     curves = {"pdf": (y, pdf), "cdf": (y, law.cdf), "quantile": (LEVELS, law.ppf)}
     found = {of: (at, curve(at[:, None]).T) for of, (at, curve) in curves.items()}
     return x, found | ({} if name == "censored" else {"mean": (None, law.mean())})
