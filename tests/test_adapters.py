@@ -120,7 +120,7 @@ def test_a_distribution_in_scan_and_out_of_vmap():
     law = jax.vmap(lambda x: cde.numpyro.ConditionalDensity(model, x))(jnp.array([0, 0.2, 0.9]))
     assert_allclose(law.log_prob(jnp.stack([seen, seen]))[1], expected, 1e-5)
     assert jax.eval_shape(lambda: law.sample(KEY, (2,)) - law.mean[None]).shape == (2, 3)
-    assert law.support(np.array([-10, 0, 9])).tolist() == [False, True, True]
+    assert law.support(np.array([-10.0, 0, 9])).tolist() == [False, True, True]
 
 
 @pytest.mark.parametrize("levels", [(0.5, 1.5, 2.5), (0, 2, 4), (2, 3, 4)])

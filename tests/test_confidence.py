@@ -117,6 +117,7 @@ def test_a_band_widens_across_a_gap(of, y):
     assert 2 * inside < edge < middle
 
 
+@pytest.mark.study
 def test_pools_weights_and_groups_give_the_width_of_the_distinct_rows():
     h = {"bandwidths": {"x": 0.15, "y": 0.2}}
     plain = width(cde.confidence_band(KEY, cde.double_kernel(X, Y, **h), XS, YS))

@@ -149,6 +149,7 @@ def test_a_batch_of_searches_matches_a_loop_and_keeps_failures_apart():
         assert_allclose(values[k], cde.pdf(model, 0.0, 0.0), rtol=2e-3)
 
 
+@pytest.mark.study
 def test_ragged_data_sets_under_vmap():
     weights = np.arange(30) < np.array([[20], [30]])
     x, y = (np.where(weights, values, np.nan) for values in (X, Y))

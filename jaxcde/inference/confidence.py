@@ -69,11 +69,8 @@ def confidence_band(
             if of == "quantile"
             else model.sample.y.points(y, "y").as_rows()
         )
-    draws, scheme, k = (
-        check_count(draws, "draws"),
-        check_scheme(scheme),
-        estimate.size // len(points),
-    )
+    draws, scheme = check_count(draws, "draws"), check_scheme(scheme)
+    k = estimate.size // len(points)
     if of != "slope" and _has_structure(model):
         limits = functools.partial(location_scale.band, key, *location_scale.pilots_of(model))
         options: tuple[Any, ...] = level, of, draws, bool(uniform)
