@@ -4,8 +4,6 @@ Each cell is the nats behind the truth on 2,000 new rows, averaged over 5 sample
 covariates are normal, and y is normal about sin 2x₁, or about the sum of such terms over √d.
 """
 
-import itertools
-
 import numpy as np
 from common import header, row
 from scipy import stats
@@ -28,7 +26,7 @@ def gaps(seed, d, useful):
 
 if __name__ == "__main__":
     header("Covariates", "Of which useful", *(f"`{each.__name__}`" for each in ESTIMATORS))
-    for d, everyone in itertools.product((1, 2, 4, 8), (False, True)):
-        if d > 1 or everyone:
-            found = np.mean([gaps(seed, d, d if everyone else 1) for seed in range(SAMPLES)], 0)
-            row(d, d if everyone else 1, *(f"{gap:.2f}" for gap in found))
+    for d in (1, 2, 4, 8):
+        for useful in sorted({1, d}):
+            found = np.mean([gaps(seed, d, useful) for seed in range(SAMPLES)], 0)
+            row(d, useful, *(f"{gap:.2f}" for gap in found))

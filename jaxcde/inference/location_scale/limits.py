@@ -43,6 +43,11 @@ class Sensitivity(NamedTuple):
     step: Scalar  # How far one more row would move it, towards the side on which it has room.
     bias: Scalar
 
+    @property
+    def variance(self) -> Scalar:
+        """That the shape adds, with a floor for where there are no rows."""
+        return (self.terms**2).sum(-1) + 3 / 8 * self.step**2
+
 
 Linear = tuple[Scalar, dict[str, Sensitivity]]
 
@@ -118,9 +123,9 @@ class Curve:
         moves = np.einsum("pq,jr->prqj", np.eye(len(here)), np.stack([ring.real, ring.imag]))
         changes = jax.vmap(jax.vmap(change))(moves)
         squares = (jnp.stack([-changes.min(1), changes.max(1)]).clip(0) ** 2).sum(1)
-        for _, terms, step, bias in parts.values():
-            error = jnp.sqrt(dot(terms, terms) + 3 / 8 * step**2)
-            squares += (reaches(critical, error, sides * step) + bias) ** 2
+        for part in parts.values():
+            reach = reaches(critical, jnp.sqrt(part.variance), sides * part.step)
+            squares += (reach + part.bias) ** 2
         return value + sides * jnp.sqrt(squares)
 
 
@@ -139,12 +144,12 @@ def critical_value(
     def largest(item: Any) -> Float[Array, " draws"]:
         here, parts, asked = item
         deviations, variance = 0.0, 1e-30
-        for name, (slopes, terms, step, _) in parts.items():
+        for name, part in parts.items():
             (places, sketch, shapes), directions = noise[name], here[name].directions
             sketched = directions[2] @ sketch
-            deviations += slopes @ jnp.einsum("jdf,jf->jd", places, directions[:2])
-            deviations += terms @ (shapes @ (sketched / jnp.linalg.norm(sketched))).T
-            variance += (slopes**2).sum(1) + (terms**2).sum(1) + 3 / 8 * step**2
+            deviations += part.slopes @ jnp.einsum("jdf,jf->jd", places, directions[:2])
+            deviations += part.terms @ (shapes @ (sketched / jnp.linalg.norm(sketched))).T
+            variance += (part.slopes**2).sum(1) + part.variance
         return jnp.where(asked[:, None], abs(deviations) * lax.rsqrt(variance)[:, None], 0).max(0)
 
     extremes = map_items(largest, (here, parts, asked), draws * (NODES + asked.shape[1]))
