@@ -28,6 +28,23 @@ def wavy(n, d=1, seed=0):
     return x, np.sin(2 * x[:, 0]) + (0.3 + 0.2 * abs(x[:, 0])) * rng.normal(size=n)
 
 
+def drawn(law, n, seed=0):
+    """One covariate and a response, from one of `LAWS`."""
+    rng = np.random.default_rng(seed)
+    x, noise = rng.normal(size=(2, n))
+    return LAWS[law](x, noise, rng)
+
+
+LAWS = {
+    "normal": lambda x, e, rng: (x, x + e),
+    "wavy": lambda x, e, rng: (x, np.sin(2 * x) + (0.3 + 0.2 * abs(x)) * e),
+    "heavy tails": lambda x, e, rng: (x, x + rng.standard_t(2, len(x))),
+    "log-normal": lambda x, e, rng: (np.exp(x), np.exp(x / 2 + e / 2)),
+    "two branches": lambda x, e, rng: (x, rng.choice([-1, 1], len(x)) * (1 + x) + 0.3 * e),
+    "rounded": lambda x, e, rng: ((40 + 10 * x).round(), (x + e).round(1)),
+}
+
+
 def split(folder, name, fold=0):
     """Training and test rows of a CSV file whose last column is y, at most 2,000 of each."""
     rows = np.loadtxt(Path(folder) / f"{name}.csv", delimiter=",", skiprows=1)

@@ -1,6 +1,6 @@
 """The exact leave-one-out loss and its gradient, beside plain JAX and, on a GPU, KeOps.
 
-python benchmarks/loss.py [n]
+python benchmarks/loss.py [n] [wide]
 """
 
 import functools
@@ -33,6 +33,21 @@ def plain_jax(log_h, data):
     return jax.lax.map(one, (data, index), batch_size=1024 if GPU else 64).mean() + log_h[-1]
 
 
+@jax.jit
+@jax.value_and_grad
+def plain_product(log_h, data):
+    index, z = jnp.arange(len(data)), data * jnp.exp(-log_h)
+    x, y, halves = z[:, :-1], z[:, -1], (z[:, :-1] ** 2).sum(1) / 2
+
+    @jax.checkpoint
+    def one(item):
+        near = jnp.dot(x, item[0], precision="highest") - halves
+        near = jnp.where(index == item[2], -jnp.inf, near)
+        return jax.nn.logsumexp(near) - jax.nn.logsumexp(near - (item[1] - y) ** 2 / 2)
+
+    return jax.lax.map(one, (x, y, index), batch_size=1024 if GPU else 128).mean() + log_h[-1]
+
+
 @np.errstate(all="ignore")
 def keops(log_h, data):
     """One pass by hand, with no guard against underflow."""
@@ -53,7 +68,28 @@ def ours(estimator, x, y, **options):
     return functools.partial(LOSS, model.params, model)
 
 
-def main(n):
+def wide(n):
+    header(f"n = {n:,}", "covariates", "first call, s", "warm, ms", "against the double kernel")
+    for d in (16, 64):
+        (x, y), h = wavy(n, d), 0.8
+        arguments = np.full(d + 1, np.log(h), "f4"), np.c_[x, y].astype("f4")
+        double = functools.partial(ours, cde.double_kernel, x, y, bandwidths={"x": h, "y": h})
+        runs = {
+            "`double_kernel`": double(),
+            "plain JAX, with a product": functools.partial(plain_product, *jax.device_put(arguments)),
+        }
+        if GPU:
+            runs |= {"XLA path": double(engine="xla"), "KeOps": functools.partial(keops, *arguments)}
+        report(runs, d)
+
+
+def report(runs, d):
+    first, warm = race(*runs.values(), rounds=3)
+    for name, cold, time in zip(runs, first, warm):
+        row(name, d, cold, time * 1e3, f"{time / warm[0]:.2f}x")
+
+
+def narrow(n):
     # First, because a child process starts from its parent's peak.
     header("n = 100,000", "peak memory of the whole process, MiB")
     for name in () if GPU else ("double_kernel", "quantile_copula"):
@@ -80,15 +116,14 @@ def main(n):
         if GPU:
             runs["XLA path"] = double(x, y, bandwidths=h, engine="xla")
             runs["KeOps"] = functools.partial(keops, *arguments)
-        first, warm = race(*runs.values())
-        for name, cold, time in zip(runs, first, warm):
-            row(name, d, cold, time * 1e3, f"{time / warm[0]:.2f}x")
+        report(runs, d)
 
 
 if __name__ == "__main__":
     argument = sys.argv[1] if sys.argv[1:] else "131072" if GPU else "20000"
     if argument.isdigit():
-        main(int(argument))
+        for study in (wide,) if "wide" in sys.argv else (narrow, wide):
+            study(int(argument))
     else:
         jax.block_until_ready(ours(getattr(cde, argument), *wavy(100_000), engine="xla")())
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)

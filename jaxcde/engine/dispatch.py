@@ -1,12 +1,13 @@
 """Which back end runs a sum, and how a batch of sums is run."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcde.engine import nearby, xla
+from jaxcde.engine import nearby, wide, xla
 from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.lattice import FEWEST_ROWS
 from jaxcde.engine.problem import Problem, Terms
@@ -14,6 +15,7 @@ from jaxcde.engine.tiles import length, tile_size, vmap_in_tiles
 
 ENGINES = ("auto", "xla", "mosaic", "lattice")
 MOSAIC_ROWS = 4096  # Fewer queries leave most of the chip idle.
+MOSAIC_COLUMNS = 128  # Of a wide pair. More would not fit in shared memory.
 STREAM_SIZE = 6144  # A smaller search would not win back the longer compilation.
 PADDED_STREAM_SIZE = 1024  # A padded one would, since streams skip the padding.
 
@@ -36,7 +38,12 @@ def mosaic_obstacle(problem: Problem) -> str | None:
         return "it needs JAX 0.11 or newer"
     if any(leaf.dtype != jnp.float32 for leaf in leaves):
         return "it runs in float32 only"
-    if any(leaf.ndim != 1 for leaf in leaves):
+    if isinstance(problem.pair, wide.WidePair):
+        too_many = problem.queries[0][0].shape[1] > MOSAIC_COLUMNS
+        leaves = jax.tree.leaves((problem.queries[1], problem.rows[1]))
+    else:
+        too_many = False
+    if too_many or any(leaf.ndim != 1 for leaf in leaves):
         return "the model has too many columns or levels for it"
     return None
 
@@ -46,10 +53,10 @@ def on_hopper() -> bool:
     return "NVIDIA" in device.device_kind and float(device.compute_capability) >= 9
 
 
-def _mosaic_sweep(problem: Problem) -> list[list[jax.Array]]:
-    from jaxcde.engine import mosaic  # Pallas is slow to import.
+def _mosaic_sweep(problem: Problem) -> Any:
+    from jaxcde.engine import mosaic, mosaic_wide  # Pallas is slow to import.
 
-    return mosaic.sweep(problem)
+    return (mosaic_wide if isinstance(problem.pair, wide.WidePair) else mosaic).sweep(problem)
 
 
 def _uses_mosaic(problem: Problem) -> bool:
@@ -61,23 +68,32 @@ def _uses_mosaic(problem: Problem) -> bool:
     return problem.engine == "mosaic"
 
 
-def _sweep(problem: Problem) -> list[Terms]:
+def _xla_sweep(problem: Problem) -> Any:
+    if isinstance(problem.pair, wide.WidePair):
+        return wide.sweep(problem)
+    narrow = all(leaf.ndim == 1 for leaf in jax.tree.leaves((problem.queries, problem.rows)))
+    least = STREAM_SIZE if problem.count is None else PADDED_STREAM_SIZE
+    large = min(length(problem.queries), length(problem.rows)) > least
+    on_cpu = jax.default_backend() == "cpu"
+    return (xla.stream if narrow and large and on_cpu else xla.sweep)(problem)
+
+
+def _sums(problem: Problem) -> list[Terms]:
+    sweep: Any
     if not _uses_mosaic(problem):
-        narrow = all(leaf.ndim == 1 for leaf in jax.tree.leaves((problem.queries, problem.rows)))
-        least = STREAM_SIZE if problem.count is None else PADDED_STREAM_SIZE
-        large = min(length(problem.queries), length(problem.rows)) > least
-        on_cpu = jax.default_backend() == "cpu"
-        sums = (xla.stream if narrow and large and on_cpu else xla.sweep)(problem)
+        sweep = _xla_sweep
     elif not on_hopper():  # It was named, to be lowered or interpreted.
-        sums = _mosaic_sweep(problem)
+        sweep = _mosaic_sweep
     else:  # This computation may yet run on the CPU.
-        sums = lax.platform_dependent(problem, cuda=_mosaic_sweep, default=xla.sweep)
-    return xla.repair(problem, sums)
+        sweep = functools.partial(lax.platform_dependent, cuda=_mosaic_sweep, default=_xla_sweep)
+    if isinstance(problem.pair, wide.WidePair):
+        return wide.solve(problem, sweep)
+    return xla.repair(problem, xla.unshifted(sweep(problem)))
 
 
 def _run(problem: Problem) -> list[Terms]:
     def part(problem: Problem, queries: Any) -> list[Terms]:
-        return _sweep(problem.restricted(queries))
+        return _sums(problem.restricted(queries))
 
     out = []
     sums = (
@@ -88,7 +104,7 @@ def _run(problem: Problem) -> list[Terms]:
     for shift, values in sums:
         # A first sum of size 1 keeps derivatives of ratios and logarithms in range.
         size = jnp.where(values[0] == 0, 1, jnp.abs(values[0]))
-        out.append(Terms(shift + jnp.log(size), [value / size for value in values]))
+        out.append(Terms(shift + jnp.log(size), [(value.T / size).T for value in values]))
     return out
 
 

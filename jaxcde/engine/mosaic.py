@@ -54,7 +54,7 @@ def sweep(problem: Problem) -> list[list[Array]]:
     radii = jnp.array([labels.radius for labels in problem.labels] + [0], jnp.int32)
     masked_tiles = _overlap(own_labels, row_labels, radii).astype(jnp.int32)
 
-    pair = _with_plain_adds(problem.pair)
+    pair = with_plain_adds(problem.pair)
     lanes = plgpu.Layout.WG_STRIDED((BLOCK,), vec_size=1)
     load: Any = functools.partial(plgpu.load, optimized=False)
 
@@ -131,7 +131,7 @@ def sweep(problem: Problem) -> list[list[Array]]:
     return jax.tree.unflatten(sums_tree, list(out.sum(0)[:, :m]))
 
 
-def _with_plain_adds(pair: Pair) -> Pair:
+def with_plain_adds(pair: Pair) -> Pair:
     """Differentiation adds with a primitive of its own, which Mosaic cannot lower."""
 
     def rewritten(*arguments: Any) -> Any:

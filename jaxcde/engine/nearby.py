@@ -93,7 +93,7 @@ def sums(problem: Problem) -> list[Terms]:
 
         def sweep(queries: Any) -> list[Terms]:
             part = problem.restricted(queries)
-            return xla.repair(part, xla.sweep(part))
+            return xla.repair(part, xla.unshifted(xla.sweep(part)))
 
         items = problem.labelled(), short.wanted, short.probes
         size = tile_size() // 8 // max(short.tiles.shape)

@@ -14,13 +14,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
-from jaxcde.engine import dispatch, xla
+from jaxcde.engine import dispatch, wide, xla
 from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.problem import Pair, Problem, Terms
 from jaxcde.engine.term import add, multiply
 
 MAX_DIRECTIONS = 32
+RATES = 1  # Their place among the leaves of a wide problem.
 
 Tangents = dict[int, Any]  # A tangent, by the position of its leaf. Leaves at rest are left out.
 Stage = Callable[[list[Array], Any], tuple[Problem, Any]]
@@ -80,7 +81,9 @@ def _(stage: Stage, primals: Any, tangents: Any) -> Any:
     extra_change = _dense(extra, within(total, len(leaves), float("inf")))
     directions += [({k: 1.0}, tangent) for k, tangent in loose.items()]
 
-    if len(directions) <= MAX_DIRECTIONS and all(k < count and leaves[k].ndim == 1 for k in loose):
+    is_wide = isinstance(problem.pair, wide.WidePair)
+    simple = all(k < count and (leaves[k].ndim == 1 or (is_wide and k == RATES)) for k in loose)
+    if len(directions) <= MAX_DIRECTIONS and simple and not getattr(problem.pair, "squared", ()):
         sums, changes = _in_one_pass(problem, directions)
     else:
         sums, changes = _by_tiles(problem, within(pushed(moving), 0, len(leaves)))
@@ -89,6 +92,15 @@ def _(stage: Stage, primals: Any, tangents: Any) -> Any:
 
 
 def _in_one_pass(problem: Problem, directions: list[tuple[Tangents, Any]]) -> tuple[list, list]:
+    whole, rates = problem, []
+    if is_wide := isinstance(problem.pair, wide.WidePair):
+        problem, count = wide.narrow(whole), len(jax.tree.leaves(whole.queries))
+        rates = [tangent for d, tangent in directions if RATES in d]
+        directions = [
+            ({k - (2 if k < count else 3): part for k, part in d.items()}, tangent)
+            for d, tangent in directions
+            if RATES not in d
+        ]
     count = len(jax.tree.leaves(problem.queries))
     arrays = [{k: s for k, s in d.items() if not isinstance(s, float)} for d, _ in directions]
     units = [{k: s for k, s in d.items() if isinstance(s, float)} for d, _ in directions]
@@ -120,9 +132,18 @@ def _in_one_pass(problem: Problem, directions: list[tuple[Tangents, Any]]) -> tu
         queries=(problem.queries, [{k: s for k, s in a.items() if k < count} for a in arrays]),
         rows=(problem.rows, [{k: s for k, s in a.items() if k >= count} for a in arrays]),
     )
+    if is_wide:
+        squared = tuple(len(terms.factors) for terms in problem.layout()) if rates else ()
+        extended = extended.replace(
+            pair=wide.WidePair(pair, squared),
+            queries=(whole.queries[0], extended.queries),
+            rows=(whole.rows[0], extended.rows),
+        )
     sums, changes = [], []
     for (score, values), size, owner in zip(pair_sums(extended), sizes, owners):
         change = [jnp.zeros_like(score)] * size
+        if rates:
+            change = [(squares * rates[0]).sum(1) for squares in values[-size:]]
         for value, (d, f) in zip(values[size:], owner):
             change[f] = change[f] + value * directions[d][1]
         sums.append(Terms(score, values[:size]))

@@ -22,7 +22,7 @@ def length(tree: Any) -> int:
     return jax.tree.leaves(tree)[0].shape[0]
 
 
-def split(tree: Any, size: int, mode: str = "edge") -> Any:
+def split(tree: Any, size: int, mode: str = "edge", **options: Any) -> Any:
     """Pad the leading axis and fold it into equal tiles of at most `size`."""
     total = length(tree)
     count = -(-total // max(size, 1))
@@ -30,7 +30,7 @@ def split(tree: Any, size: int, mode: str = "edge") -> Any:
 
     def fold(leaf: jax.Array) -> jax.Array:
         padding = [(0, count * size - total)] + [(0, 0)] * (leaf.ndim - 1)
-        return jnp.pad(leaf, padding, mode).reshape(count, size, *leaf.shape[1:])
+        return jnp.pad(leaf, padding, mode, **options).reshape(count, size, *leaf.shape[1:])
 
     return jax.tree.map(fold, tree)
 

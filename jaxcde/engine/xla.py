@@ -62,8 +62,8 @@ def stream(problem: Problem) -> list[list[Array]]:
     return map_tiles(block, problem.labelled(), tile_size() // STREAM_ROWS)
 
 
-def repair(problem: Problem, sums: list[list[Array]]) -> list[Terms]:
-    """Redo the sums that underflowed, each query relative to its own largest score.
+def repair(problem: Problem, sums: list[Terms], lost: Any = False) -> list[Terms]:
+    """Redo the sums that underflowed or are `lost`, each query relative to its own largest score.
 
     Isolated queries are rare, so this costs less than a running maximum over all pairs.
     """
@@ -74,9 +74,17 @@ def repair(problem: Problem, sums: list[list[Array]]) -> list[Terms]:
         return [merge(*part) for part in parts]
 
     floor = jnp.finfo(real()).tiny * 1e10
-    lost = functools.reduce(jnp.logical_or, [jnp.abs(group[0]) < floor for group in sums])
-    start = [Terms(jnp.zeros_like(group[0]), group) for group in sums]
-    return patch(exact, problem.labelled(), lost, start, min(size, len(lost) // 64, 512))
+    lost = functools.reduce(jnp.logical_or, [abs(terms.factors[0]) < floor for terms in sums], lost)
+    return patch(exact, problem.labelled(), lost, sums, min(size, len(lost) // 64, 512))
+
+
+def unshifted(sums: list[list[Array]]) -> list[Terms]:
+    return [Terms(jnp.zeros_like(group[0]), group) for group in sums]
+
+
+def scaled(scale: Array, values: Any) -> Array:
+    """The product, where `values` may have one more axis, for a wide pair's columns."""
+    return multiply(scale[..., None] if jnp.ndim(values) > scale.ndim else scale, values)
 
 
 def rebased(problem: Problem, queries: Any, rows: Any) -> list[Terms]:
@@ -95,7 +103,7 @@ def rebased(problem: Problem, queries: Any, rows: Any) -> list[Terms]:
 def merge(peaks: Array, sums: list[Array]) -> Terms:
     """Add such sums along a first axis."""
     peak = peaks.max(0)
-    return Terms(peak, [(s * jnp.exp(peaks - peak)).sum(0) for s in sums])
+    return Terms(peak, [scaled(jnp.exp(peaks - peak), s).sum(0) for s in sums])
 
 
 def _row_tiles(problem: Problem, size: int | None = None) -> tuple[Any, int]:
@@ -133,7 +141,7 @@ def _scale(score: Any, keep: Array, weights: Array | None) -> Array:
 def _totals(score: Any, factors: list[Any], keep: Array, weights: Array | None) -> list[Array]:
     # Separate sums beat one variadic reduce on the CPU, fourfold.
     scale = _scale(score, keep, weights)
-    return [multiply(scale, factor).sum(1) for factor in factors]
+    return [scaled(scale, factor).sum(1) for factor in factors]
 
 
 def _sum_tiles(function: Any, tiles: Any) -> Any:

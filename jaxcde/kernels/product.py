@@ -63,7 +63,7 @@ class ProductKernel:
     def column(self, k: int) -> "ProductKernel":
         return type(self)([self.kernels[k]], self.params[..., k : k + 1], self.data[:, k : k + 1])
 
-    def columns(self, chosen: Sequence[int]) -> "ProductKernel":
+    def columns(self, chosen: Sequence[int] | np.ndarray) -> "ProductKernel":
         index = np.array(chosen, int)
         return type(self)(
             [self.kernels[k] for k in index], self.params[..., index], self.data[:, index]

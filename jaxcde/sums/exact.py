@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcde.data.sample import Sample
@@ -13,6 +14,8 @@ from jaxcde.engine.one_pass import pair_sums
 from jaxcde.engine.problem import Pair, Problem, Terms
 from jaxcde.engine.shapes import Rows
 from jaxcde.engine.term import Term
+from jaxcde.engine.wide import WIDE, WidePair
+from jaxcde.kernels import Gaussian
 from jaxcde.kernels.product import ProductKernel
 
 
@@ -28,8 +31,16 @@ class LeftOut(NamedTuple):
         return tree if self.rows is None else jax.tree.map(lambda leaf: leaf[self.rows], tree)
 
     def problem(
-        self, kernels: Sequence[ProductKernel], pair: Pair, queries: Any, rows: Any
+        self,
+        kernels: Sequence[ProductKernel],
+        pair: Pair,
+        queries: Any,
+        rows: Any,
+        wide: Any = None,
     ) -> Problem:
+        """With the `wide` part of `split_wide`, every sum has those columns' kernel too."""
+        if wide is not None:
+            pair, queries, rows = WidePair(pair), (wide[0], queries), (wide[1], rows)
         sample, mosaic = self.sample, self.engine != "lattice" and all(k.mosaic for k in kernels)
         labels = [] if self.robust is None else sample.labels(self.robust)
         own = None if self.rows is None else self.pick([each.values for each in labels])
@@ -70,6 +81,17 @@ class LeftOut(NamedTuple):
         )
         others = self.remaining(kernel.mass() if normalised else 1.0)
         return Term(score, total).log() + scored.norm(points).score - others.score
+
+
+def split_wide(kernel: ProductKernel, points: Array) -> tuple[ProductKernel, Array, Any]:
+    """The kernel and the points without their Gaussian columns, if those are many, and these."""
+    normal = np.array([isinstance(each, Gaussian) for each in kernel.kernels], bool)
+    if normal.sum() < WIDE:
+        return kernel, points, None
+    wide, (chosen, rest) = Gaussian(), map(np.flatnonzero, (normal, ~normal))
+    h = jnp.broadcast_to(wide.bandwidth(kernel.params[chosen]), (len(points), len(chosen)))
+    sides = wide.query(points[:, chosen], h), kernel.data[:, chosen]
+    return kernel.columns(rest), points[:, rest], sides
 
 
 def _alone(query: Any, row: Array) -> list[Terms]:

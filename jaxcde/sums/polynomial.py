@@ -20,7 +20,7 @@ from jaxcde.engine.one_pass import pair_sums
 from jaxcde.engine.problem import Terms
 from jaxcde.engine.term import Term, multiply
 from jaxcde.kernels.product import ProductKernel
-from jaxcde.sums.exact import LeftOut
+from jaxcde.sums.exact import LeftOut, split_wide
 
 MAX_DEGREE = 4
 MAX_TERMS = 128
@@ -108,7 +108,8 @@ class LocalFit:
 
         `targets` is a function of one pair, drawn from the queries and the rows in `sides`.
         """
-        x, size = self.kernel, self.size
+        points, size = left_out.pick(self.kernel.data), self.size
+        x, rest, wide = split_wide(self.kernel, points)
         upper = [(a, b) for a in range(size) for b in range(a, size)]
 
         def pair(query: Any, row: Any) -> list[Terms]:
@@ -124,12 +125,11 @@ class LocalFit:
                     out.append(Terms(near.score + score, scaled))
             return out
 
-        points = left_out.pick(x.data)
         both = (
-            (x.query(points), self.coordinates(points), sides[0]),
-            (x.rows(), self.coordinates(x.data), sides[1]),
+            (x.query(rest), self.coordinates(points), sides[0]),
+            (x.rows(), self.coordinates(self.kernel.data), sides[1]),
         )
-        (shift, values), *others = pair_sums(left_out.problem([x, *kernels], pair, *both))
+        (shift, values), *others = pair_sums(left_out.problem([x, *kernels], pair, *both, wide))
         index = np.zeros((size, size), int)
         for k, (a, b) in enumerate(upper):
             index[a, b] = index[b, a] = k

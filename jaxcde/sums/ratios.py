@@ -11,7 +11,7 @@ from jaxcde.engine.problem import Problem, Shortlist, Terms
 from jaxcde.engine.term import Term
 from jaxcde.kernels.product import ProductKernel
 from jaxcde.sums import grid
-from jaxcde.sums.exact import LeftOut
+from jaxcde.sums.exact import LeftOut, split_wide
 
 
 class Factor(NamedTuple):
@@ -37,7 +37,9 @@ class RatioSums:
             factors,
             divides,
         )
-        kernels = [factor.scored for factor in factors]
+        kernels, points, wide = [f.scored for f in factors], [f.points for f in factors], None
+        if divides and len(factors) == 2:  # Every sum has x's kernel, and none needs its norm.
+            kernels[0], points[0], wide = split_wide(kernels[0], points[0])
         masses = [f.kernel.mass() if f.normalised else 1.0 for f in factors[1:]]
         self.mass = masses[0] if divides and not isinstance(masses[0], float) else None
 
@@ -47,11 +49,11 @@ class RatioSums:
             below = near if row[1] is None else near.times(Term(0.0, row[1]))
             return [Terms(s, [f]) for s, f in self._grouped(below, near.times(others[0]), others)]
 
-        queries = [kernel.query(factor.points) for kernel, factor in zip(kernels, factors)]
+        queries = [kernel.query(at) for kernel, at in zip(kernels, points)]
         rows = [kernel.rows() for kernel in kernels], self.mass
-        self.problem = left_out.problem(kernels, pair, queries, rows)
+        self.problem = left_out.problem(kernels, pair, queries, rows, wide)
         # What turns the numerator and each margin into a density, the denominator aside.
-        norms = [kernel.norm(factor.points) for kernel, factor in zip(kernels, factors)]
+        norms = [kernel.norm(at) for kernel, at in zip(kernels, points)]
         self.scales = [norms[1] if divides else norms[1].times(norms[0]), *norms[2:]]
         for k in range(divides, len(masses)):
             self.scales[k] = self.scales[k].over(left_out.remaining(masses[k]))
