@@ -76,10 +76,15 @@ def wide(n):
         double = functools.partial(ours, cde.double_kernel, x, y, bandwidths={"x": h, "y": h})
         runs = {
             "`double_kernel`": double(),
-            "plain JAX, with a product": functools.partial(plain_product, *jax.device_put(arguments)),
+            "plain JAX, with a product": functools.partial(
+                plain_product, *jax.device_put(arguments)
+            ),
         }
         if GPU:
-            runs |= {"XLA path": double(engine="xla"), "KeOps": functools.partial(keops, *arguments)}
+            runs |= {
+                "XLA path": double(engine="xla"),
+                "KeOps": functools.partial(keops, *arguments),
+            }
         report(runs, d)
 
 

@@ -13,9 +13,10 @@ from jaxcde.engine.shapes import Data, Scalar
 from jaxcde.estimators.default import default
 from jaxcde.estimators.density import kernel_density
 from jaxcde.model import DensityModel, Model, check_model
+from jaxcde.selection.histograms import on_histograms
 from jaxcde.selection.losses import LeaveOneOut, Loss, as_loss, loo_loss
 from jaxcde.selection.search import Report
-from jaxcde.selection.select import DEAR_STEPS, FULL_STEPS, held, parts_to_tune, select
+from jaxcde.selection.select import DEAR_STEPS, FULL_STEPS, held, may_bin, parts_to_tune, select
 
 TRIAL_STEPS = 5  # Enough for a second start to show whether it leads somewhere better.
 TRIAL_PAIRS = 2e7  # Small samples have more minima, and can afford more steps.
@@ -74,13 +75,24 @@ def fit(
     search = {"optimizer": optimizer, "loss": as_loss(loss), "batch": batch}
     parts = parts_to_tune(start, as_loss(loss), fixed) or {"": (start, fixed)}
     tuned = {
-        key: _best(part, names, max_steps, bool(options.get("bandwidths")), search)
+        key: _tuned(part, names, max_steps, bool(options.get("bandwidths")), search)
         for key, (part, names) in parts.items()
     }
     for _, report in tuned.values():
         _warn(report)
     params = {key: model.params for key, (model, _) in tuned.items()}
     return start.replace(params=params.get("", params))
+
+
+def _tuned(
+    start: Model, fixed: Collection[str], max_steps: int | None, given: bool, options: Any
+) -> tuple[Model, Report]:
+    best = functools.partial(_best, fixed=fixed, max_steps=max_steps, given=given, options=options)
+    if not may_bin(start, **options):
+        return best(start)
+    again = functools.partial(select, fixed=fixed, max_steps=max_steps)
+    model, report = on_histograms(start, best, again)
+    return (model, report) if report else best(start) if model is start else again(model)
 
 
 def _best(

@@ -72,6 +72,10 @@ class Model(Pytree):
         """If its likelihood is best tuned in parts, a model for each key of `params`."""
         return {}
 
+    def binned(self) -> Self | None:
+        """A concrete model whose loss comes from a histogram of the rows, if one serves."""
+        return None
+
     def reweighted(self, weights: PerRow) -> Self:
         """With other row weights and the same bandwidths, as in a bootstrap draw."""
         return self.replace(sample=self.sample.replace(weights=weights))

@@ -42,6 +42,7 @@ class Sample(Pytree):
     sides: tuple[int, ...] = static(default=())  # Which of 1 and −1 may occur there.
     spans: Any = None  # (n, 2), if y is known only to lie between these, standardised.
     curvature: Any = None  # If y was warped, how fast the log of the slope falls with it.
+    histogram: Any = None  # If a search is to see the padded rows only through it.
     parts: Any = None  # The same rows as the parts of a model see them.
 
     def __len__(self) -> int:
@@ -110,6 +111,8 @@ class Sample(Pytree):
 
     def padded(self, coarse: bool = False) -> Self:
         """What a plain call runs on: no labels, and rows without weight up to a `padded_size`."""
+        if self.histogram is not None:
+            return self
         size, copies = padded_size(len(self), coarse), vars(self).setdefault("_padded", {})
         if size not in copies:
             with jax.core.eval_context():  # Also when a caller's `jit` closes over it.

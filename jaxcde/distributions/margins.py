@@ -52,18 +52,19 @@ class RankSum(Pytree):
 
 
 def cumulative(
-    rows: Array, weights: Array, kernel: ColumnKernel | None, param: Array, rough: bool = False
+    rows: Array, weights: Array, kernel: ColumnKernel | None, param: Array, method: str = "sum"
 ) -> Any:
     """The running sum of the weights along the line, smoothed by `kernel` if there is one.
 
-    If `rough`, a lattice may serve.
+    For a Gaussian kernel, the `method` may be "series" or "lattice", which take linear time.
     """
     if kernel is None:
         order = jnp.argsort(rows)
         return RankSum(rows[order], jnp.pad(jnp.cumsum(weights[order]), (1, 0)))
-    if not isinstance(kernel, Gaussian) or len(rows) <= FEW_ROWS:
+    if not isinstance(kernel, Gaussian) or len(rows) <= FEW_ROWS or method == "sum":
         return KernelSum(rows, weights, kernel.bandwidth(param), kernel)
-    return (normal_table if rough else normal_sum)(rows, weights, kernel.bandwidth(param))
+    running = {"series": normal_sum, "lattice": normal_table}[method]
+    return running(rows, weights, kernel.bandwidth(param))
 
 
 class Margin(NamedTuple):
@@ -85,14 +86,14 @@ class Margin(NamedTuple):
         return invert(self.cdf, levels, start, knots[k - 1], knots[k], sd)
 
 
-def smooth_cdf(column: ProductKernel, weights: Array, rough: bool) -> Callable[[Array], Array]:
+def smooth_cdf(column: ProductKernel, weights: Array, method: str) -> Callable[[Array], Array]:
     """The integral of one column's kernel density."""
     (kernel,), (param,), rows = column.kernels, column.params, column.data[:, 0]
     total = (weights * column.mass()).sum()
     if isinstance(kernel, Reflected):
-        running = cumulative(rows, weights, kernel.base, param, rough)
+        running = cumulative(rows, weights, kernel.base, param, method)
         return lambda points: kernel.fold(running, points) / total
-    running = cumulative(rows, weights, kernel, param, rough)
+    running = cumulative(rows, weights, kernel, param, method)
     return lambda points: running(points) / total
 
 

@@ -73,7 +73,7 @@ def _keep(key: Any, entry: tuple[Callable[..., Any], int]) -> None:
         _kept[key] = entry
 
 
-def _rounded_up(count: int, sizes: int, step: int) -> int:
+def rounded_up(count: int, sizes: int, step: int) -> int:
     """To one of so many `sizes` between two powers of two, and to a multiple of `step`."""
     step = max(step, 2 ** (count - 1).bit_length() // (2 * sizes))
     return -(-count // step) * step
@@ -82,15 +82,15 @@ def _rounded_up(count: int, sizes: int, step: int) -> int:
 def padded_size(rows: int, coarse: bool = False) -> int:
     """`coarse` suits a program that is slow to compile, and whose time is linear in the rows."""
     if coarse and rows <= LARGE:
-        return _rounded_up(rows, 2 if rows <= 2 * SMALL else 4, 64)
-    return _rounded_up(rows, 8 if rows <= LARGE else 16, 32)
+        return rounded_up(rows, 2 if rows <= 2 * SMALL else 4, 64)
+    return rounded_up(rows, 8 if rows <= LARGE else 16, 32)
 
 
 def padded_count(points: int) -> int:
     return (
         points
         if points <= 2
-        else _rounded_up(points, 4 if points <= LARGE else 16, 4 if points <= 4 else 8)
+        else rounded_up(points, 4 if points <= LARGE else 16, 4 if points <= 4 else 8)
     )
 
 

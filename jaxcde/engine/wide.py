@@ -57,7 +57,9 @@ class WidePair:
         for totals, (score, factors) in zip(running[1], self.rest(*sides)):
             scale = jnp.exp(add(near, score))
             values = [multiply(scale, factor) for factor in factors]
-            fresh = [v.sum(1) for v in values] + [moments(v) for v in values[: len(totals) - len(values)]]
+            fresh = [v.sum(1) for v in values] + [
+                moments(v) for v in values[: len(totals) - len(values)]
+            ]
             sums.append([total * beside(decay, total) + new for total, new in zip(totals, fresh)])
         return peak, sums
 
@@ -98,9 +100,9 @@ def narrow(problem: Problem) -> Problem:
 def sweep(problem: Problem) -> Running:
     pair: Any = problem.pair
     (far, offsets, data), rest = problem.rows
-    side = min(int((2 * tile_size()) ** 0.5), length(problem.queries))
+    side = min(int((tile_size() / 2) ** 0.5), length(problem.queries))
     rows = far, jnp.hstack([data, data * data]), rest, [each.values for each in problem.labels]
-    size = 2 * tile_size() // side
+    size = tile_size() // 2 // side
     tiles = split(rows, size), split(offsets, size, "constant", constant_values=FAR)
 
     def block(item: Any) -> Running:

@@ -122,7 +122,7 @@ class Estimator(Smoother, DensityModel):
             weights, floors = self.sample.without(row, robust), self.floors(row, tied)
             local = positive(x, weights, floors)
             local = Normalised(local) if self.signed and self.proper else local
-            if not clipping.applies(self):
+            if not self.clips:
                 return local
             terms, scored = (
                 Term(0.0, weights).normalised(y.mass()),
@@ -150,7 +150,8 @@ class Estimator(Smoother, DensityModel):
         It is near 1 but at the edge of the data. So in a large sample it is taken at every outer
         row and at ever fewer inner ones, and interpolated between them.
         """
-        if rows is not None and self.large:  # Here it is 1, and so many tables would take hours.
+        if self.sample.histogram is not None or (rows is not None and self.large):
+            # Here it is all but 1, and so many tables would take hours.
             return math.log1p(TAIL)
 
         def integrator(model: Estimator) -> Callable[[Row], Scalar]:
@@ -174,7 +175,7 @@ class Estimator(Smoother, DensityModel):
         scores = self.formula_left_out(rows, robust)
         if self.signed and self.proper:
             scores -= self._log_mass_left_out(rows, robust)
-        if not clipping.applies(self):
+        if not self.clips:
             return scores
         sums = LeftOut(self.sample, rows, robust, self.settings.engine)
         swap, share = clipping.left_out(self, sums)

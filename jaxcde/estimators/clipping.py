@@ -10,11 +10,6 @@ from jaxcde.estimators.smoother import Smoother
 from jaxcde.sums.exact import LeftOut
 
 
-def applies(model: Smoother) -> bool:
-    """Without `clip`, only an empty window is sparse, and that gives the marginal by itself."""
-    return model.clip is not None or model.settings.fallback != "marginal"
-
-
 def _rule(model: Smoother, log_density: Array) -> tuple[Array, Any]:
     """Whether the marginal takes the estimate's place, and the share of it that is kept."""
     clip = jnp.zeros(()) if model.clip is None else model.clip

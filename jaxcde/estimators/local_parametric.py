@@ -120,6 +120,10 @@ class LocalParametric(LocalPolynomial):
     def closed_forms(self) -> set[str]:
         return set()
 
+    @property
+    def binnable(self) -> bool:
+        return False
+
     def checked(self) -> Self:
         if self.settings.kernel.signed or self.settings.y_kernel.signed:
             raise ValueError(

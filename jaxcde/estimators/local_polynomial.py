@@ -1,8 +1,8 @@
 """The local polynomial estimator of Fan, Yao and Tong."""
 
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
 
-import jax.numpy as jnp
+import jax
 from jax import Array
 
 from jaxcde.distributions.corrections import with_tail
@@ -11,12 +11,11 @@ from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Rows
-from jaxcde.engine.term import Term
 from jaxcde.estimators.base import Estimator, Floors, Formula
 from jaxcde.estimators.double_kernel import DoubleKernel
 from jaxcde.estimators.options import Options
 from jaxcde.sums.exact import LeftOut
-from jaxcde.sums.polynomial import ONE_PASS_TERMS, LocalFit, check_degree
+from jaxcde.sums.polynomial import ONE_PASS_TERMS, LocalFit, check_degree, terms
 
 
 class LocalPolynomial(Estimator):
@@ -48,21 +47,28 @@ class LocalPolynomial(Estimator):
 
         return at
 
+    @property
+    def binnable(self) -> bool:
+        """Whether each left-out fit follows from a few sums."""
+        masses = jax.eval_shape(lambda: self.kernel("y").mass())
+        whole = not (masses.ndim or super().signed)
+        return bool(whole and self.degree and terms(self.sample, self.degree) <= ONE_PASS_TERMS)
+
     def formula_left_out(self, rows: Rows | None, robust: bool) -> Array:
-        fit, y = LocalFit(self.sample, self.kernel("x"), self.degree), self.kernel("y")
-        simple = isinstance(y.mass(), float) and not super().signed
-        if not (simple and self.degree and fit.size <= ONE_PASS_TERMS):
+        if not self.binnable:
             return super().formula_left_out(rows, robust)
-        sums = LeftOut(self.sample, rows, robust, self.settings.engine)
-        points, y = sums.pick(y.data), y.widened(self.floors(rows, robust).get("y"))
-
-        def target(query: Any, row: Any) -> list[Term]:
-            return [y.pair(query, row)]
-
-        sides = y.query(points), y.rows()
-        ((fitted, plain),) = fit.left_out(target, sides, [y], sums)
-        scores = with_tail(fitted.log(), plain.log()) if self.proper else fitted.log()
-        return scores + jnp.asarray(y.norm(points).score)
+        fit, y = LocalFit(self.sample, self.kernel("x"), self.degree), self.kernel("y")
+        if (histogram := self.sample.histogram) is not None:
+            axes = self.smoothings("y")
+            fits = fit.binned(self.smoothings("x"), [(axes, histogram.table, histogram.own)])
+            norm = sum(axis.log_norms() for axis in axes)
+        else:
+            sums = LeftOut(self.sample, rows, robust, self.settings.engine)
+            points, y = sums.pick(y.data), y.widened(self.floors(rows, robust).get("y"))
+            sides, norm = (y.query(points), y.rows()), y.norm(points).score
+            fits = fit.left_out(lambda query, row: [y.pair(query, row)], sides, [y], sums)
+        ((fitted, plain),) = fits
+        return norm + (with_tail(fitted.log(), plain.log()) if self.proper else fitted.log())
 
 
 @usual_modes()

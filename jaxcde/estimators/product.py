@@ -24,14 +24,13 @@ from jaxcde.engine.programs import padded_size
 from jaxcde.engine.shapes import Covariates, PerRow, Responses, Rows
 from jaxcde.engine.term import Term
 from jaxcde.engine.tiles import batch_max
-from jaxcde.estimators import clipping
 from jaxcde.estimators.base import Estimator, Floors, Formula
-from jaxcde.kernels import ColumnKernel
 from jaxcde.kernels.product import NARROW, ProductKernel
 from jaxcde.model import SearchSpace
 from jaxcde.sums import grid
 from jaxcde.sums.binned import NodeWeights
 from jaxcde.sums.exact import LeftOut
+from jaxcde.sums.histogram import log_conditional
 from jaxcde.sums.ratios import Factor, RatioSums
 
 TRACE = 1e-9  # Of each row's weight, which it keeps however far it is from x.
@@ -88,7 +87,7 @@ class ProductEstimator(Estimator):
 
     @property
     def takes_censoring(self) -> bool:
-        return not (self.signed or clipping.applies(self))
+        return not (self.signed or self.clips)
 
     def _beran(self, x: ProductKernel, y: ProductKernel, domain: Any) -> Any:
         """Censored rows pass their kernel weights on to the seen rows beyond them."""
@@ -118,6 +117,8 @@ class ProductEstimator(Estimator):
         )
 
     def formula_left_out(self, rows: Rows | None, robust: bool) -> Array:
+        if self.sample.histogram is not None:
+            return self.binned_left_out()
         if self.signed and self.proper:
             return super().formula_left_out(rows, robust)
         lattice = self.lattice(padded_size(len(self.sample)) ** 2) if rows is None else None
@@ -181,22 +182,17 @@ class ProductEstimator(Estimator):
             if margin
         ]
 
-    def columns(self) -> list[ColumnKernel]:
-        return [
-            kernel for key, b in self.keys().items() if key in ("x", "y") for kernel in b.kernels
-        ]
-
     def lattice_obstacle(self) -> str | None:
-        columns = self.columns()
-        if not 0 < grid.smooth_count(columns) <= MAX_AXES:
-            return f"it takes from 1 to {MAX_AXES} continuous columns in all"
-        if math.prod(kernel.levels or 1 for kernel in columns) > grid.MAX_LEVELS:
-            return f"it takes up to {grid.MAX_LEVELS} combinations of levels"
-        if len(columns) > NARROW or not all(kernel.gridded for kernel in columns):
-            return "it takes Gaussian and beta kernels, and no periodic column"
-        if self.sample.groups is not None or self.sample.sides or clipping.applies(self):
-            return "it takes no groups, lags, censoring or clipping"
-        return None
+        return self.grid_obstacle()
+
+    @property
+    def binnable(self) -> bool:
+        return True
+
+    def binned_left_out(self) -> Array:
+        histogram, x = self.sample.histogram, self.smoothings("x") if self.sample.x.width else []
+        y = self.smoothings(self.v_key)
+        return log_conditional(x, y, histogram.table, histogram.own, self.proper)
 
     def lattice(self, pairs: float) -> "ProductLattice | None":
         serves, n = self.settings.engine == "lattice", len(self.sample)
@@ -209,9 +205,8 @@ class ProductEstimator(Estimator):
     def search_space(self) -> SearchSpace:
         space, columns, n = super().search_space(), self.columns(), len(self.sample)
         # A search in three axes passes through bandwidths that no shape of lattice spans.
-        if not self.lattice(padded_size(n) ** 2) or (
-            space.batched and grid.smooth_count(columns) > 2
-        ):
+        spanned = not space.batched or grid.smooth_count(columns) < MAX_AXES
+        if not (spanned and self.sample.histogram is None and self.lattice(padded_size(n) ** 2)):
             return space
         (narrow, *others), keys, xp = space.restarts, self.keys(), namespace(self)
         width = LATTICE_SPAN * FINE / grid.nodes_for(columns, n)

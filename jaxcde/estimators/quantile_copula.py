@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxcde import kernels
 from jaxcde.data.arguments import choose
+from jaxcde.data.histogram import SortedColumn
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.knots import Domain, domain_of
 from jaxcde.distributions.margins import Margin, Warped, cumulative, smooth_cdf, transform
@@ -31,8 +32,10 @@ from jaxcde.kernels.beta import UNIFORM_SD, arc
 from jaxcde.kernels.boundary import LocalLinear, NormalScores, Reflected, Truncated
 from jaxcde.kernels.categories import Cells, Relative
 from jaxcde.kernels.product import ProductKernel
+from jaxcde.sums.histogram import log_conditional
 
 PROBES = 64  # The rows at which the steepness of a margin is measured.
+MARGINS = {"x": "x_margin", "y": "margin"}
 BOUNDARIES = (None, "none", "reflection", "normal_scores", "local_polynomial")
 
 
@@ -108,8 +111,9 @@ class QuantileCopula(ProductEstimator):
         return lambda points: running(points) * (size / (size + 1) / self.sample.row_weights.sum())
 
     @property
-    def _rough(self) -> bool:
-        return self.settings.engine in ("auto", "lattice") and len(self.sample) > FEWEST_ROWS
+    def _method(self) -> str:
+        rough = self.settings.engine in ("auto", "lattice") and len(self.sample) > FEWEST_ROWS
+        return "lattice" if rough else "series"
 
     def x_transform(self) -> Callable[[Array], Array]:
         """The map of (..., d) covariates onto the copula's axes."""
@@ -122,7 +126,7 @@ class QuantileCopula(ProductEstimator):
             return lambda points: points
         kernel = self.margin_kernel if self.proper else None
         running = jax.vmap(
-            lambda rows, param: cumulative(rows, weights, kernel, param, self._rough), (1, 0)
+            lambda rows, param: cumulative(rows, weights, kernel, param, self._method), (1, 0)
         )(self.sample.x.values[:, columns], self.held["x_margin"][columns])
         scale = (1 if self.proper else size / (size + 1)) / weights.sum()
 
@@ -156,7 +160,7 @@ class QuantileCopula(ProductEstimator):
                 )
             elif self.proper:
                 seen = self._seen(self.sample.row_weights)
-                margins.append(Margin(column, smooth_cdf(column, seen, self._rough)))
+                margins.append(Margin(column, smooth_cdf(column, seen, self._method)))
             else:
                 margins.append(Margin(column, self._ranks(column.data[:, 0])))
         return ProductKernel(unit_kernels, self.params["y"], transform(margins, own.data)), margins
@@ -198,11 +202,40 @@ class QuantileCopula(ProductEstimator):
 
         return warped
 
-    def lattice_obstacle(self) -> str | None:
+    @property
+    def binnable(self) -> bool:
+        return self.proper
+
+    def places(self, key: str, k: int, column: SortedColumn) -> np.ndarray:
+        """On the copula's axes, as fine as the ranks and as the smooth margin need."""
+        keys, margin = self.keys(), MARGINS.get(key)
+        if margin is None or not keys[key].ranked[k]:
+            return super().places(key, k, column)
+        knots, shares = column.shares(np.exp((self.params | self.held)[margin][k]))
+        steps = np.diff(keys[key].kernels[k].even(shares), prepend=0).max(0)
+        return np.interp(column.values, knots, steps.cumsum())
+
+    def on_nodes(self, key: str, k: int) -> ProductKernel:
+        column, margin = super().on_nodes(key, k), MARGINS.get(key)
+        if margin is None or not self.keys()[key].ranked[k]:
+            return column
+        bins = self.sample.histogram.bins  # x's margin is held, so its own nodes will do for it.
+        source = bins.get(margin, bins[key])[k]
+        kernel = dataclasses.replace(self.kernel(margin).column(k), data=source.nodes[:, None])
+        cdf = smooth_cdf(kernel, source.weights, "sum")
+        return dataclasses.replace(column, data=jnp.clip(cdf(column.data), 0, 1))
+
+    def binned_left_out(self) -> Array:
+        own, scores = self.sample.histogram.own, super().binned_left_out()
+        for axis, ranked in zip(self.smoothings("margin"), self._y_ranked):
+            scores += log_conditional([], [axis], axis.bins.weights, own, True) if ranked else 0
+        return scores
+
+    def grid_obstacle(self) -> str | None:
         ordered = any(column.kind == "ordered" for column in self.sample.y.columns)
         if ordered or not self.margin_kernel.gridded:
             return "a copula needs Gaussian margins for it, and no ordered response"
-        return super().lattice_obstacle()
+        return super().grid_obstacle()
 
 
 @usual_modes()

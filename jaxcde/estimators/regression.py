@@ -23,7 +23,7 @@ from jaxcde.estimators.options import Options, assemble, read_rows, read_setting
 from jaxcde.estimators.smoother import Bandwidth, Smoother
 from jaxcde.model import each_row
 from jaxcde.sums.exact import LeftOut
-from jaxcde.sums.polynomial import ONE_PASS_TERMS, LocalFit, check_degree
+from jaxcde.sums.polynomial import ONE_PASS_TERMS, LocalFit, check_degree, terms
 
 
 class KernelRegression(Smoother):
@@ -31,6 +31,7 @@ class KernelRegression(Smoother):
 
     degree: int = static()
     refused = ("y_kernel", "y_kind", "y_levels", "support", "atoms", "censored")
+    fineness = 3.0  # A row's rounding in x shows in its residual.
 
     def keys(self) -> dict[str, Bandwidth]:
         smooth = sum(not column.levels for column in self.sample.x.columns)
@@ -50,7 +51,7 @@ class KernelRegression(Smoother):
 
         def mean(x: Covariates) -> Response:
             fitted = weighted_sum(fit.weights(x, weights).value(), y)
-            if clipping.applies(self):
+            if self.clips:
                 fitted = self._clipped(
                     fitted, weighted_sum(weights, y), *clipping.at(self, x, weights)
                 )
@@ -66,6 +67,20 @@ class KernelRegression(Smoother):
             else self.sample.y.values
         )
 
+    @property
+    def binnable(self) -> bool:
+        """Whether each left-out fit follows from a few sums."""
+        return terms(self.sample, self.degree) * self.sample.y.width <= ONE_PASS_TERMS
+
+    def _fits(self, y: Array, sums: LeftOut) -> list[tuple[Term, Term]]:
+        if (histogram := self.sample.histogram) is None:
+            sides = (), list(y.T)
+            return self._fit().left_out(lambda _, row: [Term(0.0, v) for v in row], sides, [], sums)
+        cells, empty = tuple(bins.index for bins in histogram.bins["x"]), 0 * histogram.table
+        tables = [empty.at[cells].add(self.sample.row_weights * column) for column in y.T]
+        targets = [([], table, histogram.own * column) for table, column in zip(tables, y.T)]
+        return self._fit().binned(self.smoothings("x"), targets)
+
     def left_out(self, rows: Rows | None, robust: bool) -> Array:
         y, sums = self._targets(robust), LeftOut(self.sample, rows, robust, self.settings.engine)
 
@@ -80,14 +95,11 @@ class KernelRegression(Smoother):
                 model.sample.without(row, robust), model._targets(robust)
             )
 
-        if self._fit().size * y.shape[1] > ONE_PASS_TERMS:
+        if not self.binnable:
             fitted = each_row(self, refitter, rows)
         else:
-            fits = self._fit().left_out(
-                lambda _, row: [Term(0.0, value) for value in row], ((), list(y.T)), [], sums
-            )
-            fitted = jnp.stack([intercept.factor for intercept, _ in fits], 1)
-        if clipping.applies(self):
+            fitted = jnp.stack([intercept.factor for intercept, _ in self._fits(y, sums)], 1)
+        if self.clips:
             fitted = self._clipped(
                 fitted, each_row(self, averager, rows), *clipping.left_out(self, sums)
             )

@@ -11,17 +11,22 @@ import numpy as np
 from jax import Array
 
 from jaxcde.data.block import ABOVE, BELOW, BOTH, TURN, Block
+from jaxcde.data.histogram import SortedColumn
 from jaxcde.engine.arrays import namespace, to_device, to_host
 from jaxcde.engine.devices import home
 from jaxcde.engine.dispatch import exact_rows
+from jaxcde.engine.lattice import MAX_AXES
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Params, Scalar
 from jaxcde.engine.term import Term
+from jaxcde.estimators.binning import FEWEST_BINNED, histogram
 from jaxcde.kernels import NAMED, Beta, ColumnKernel, HigherOrder, Kernel
 from jaxcde.kernels.boundary import LOWER, OWN, UPPER, Reflected, Wrapped
 from jaxcde.kernels.categories import Ordered, Unordered
-from jaxcde.kernels.product import ProductKernel, by_column
-from jaxcde.model import Model, SearchSpace, brief
+from jaxcde.kernels.product import NARROW, ProductKernel, by_column
+from jaxcde.model import Model, SearchSpace, brief, padded
+from jaxcde.sums import grid
+from jaxcde.sums.histogram import Smoothing
 
 IMAGES = {BOTH: (OWN, LOWER, UPPER), BELOW: (OWN, LOWER), ABOVE: (OWN, UPPER)}
 SHAPE_LIMIT = 8.0
@@ -117,6 +122,18 @@ class Smoother(Model):
     warp_gain: ClassVar[float] = 0.4  # The nats a row for which `fit` warps y.
     warps_margin: ClassVar[bool] = False  # Whether that serves y's own density, and not its noise.
 
+    fineness: ClassVar[float] = 1.0  # How much finer than usual its bins must be.
+
+    @property
+    def clips(self) -> bool:
+        """Without `clip`, only an empty window is sparse, and that gives the marginal by itself."""
+        return self.clip is not None or self.settings.fallback != "marginal"
+
+    @property
+    def binnable(self) -> bool:
+        """Whether its `left_out` can read a histogram."""
+        return False
+
     @property
     def takes_censoring(self) -> bool:
         return self.takes_spans
@@ -201,7 +218,52 @@ class Smoother(Model):
     @property
     def large(self) -> bool:
         """Whether "auto" spares it an exact sum over all pairs."""
-        return self.settings.engine == "auto" and len(self.sample) > exact_rows()
+        many = len(self.sample) > exact_rows() and self.sample.histogram is None
+        return self.settings.engine == "auto" and many
+
+    def columns(self) -> list[ColumnKernel]:
+        return [
+            kernel for key, b in self.keys().items() if key in ("x", "y") for kernel in b.kernels
+        ]
+
+    def grid_obstacle(self) -> str | None:
+        """Why no grid of nodes can stand in for its rows, if none can."""
+        columns = self.columns()
+        if not 0 < grid.smooth_count(columns) <= MAX_AXES:
+            return f"it takes from 1 to {MAX_AXES} continuous columns in all"
+        if math.prod(kernel.levels or 1 for kernel in columns) > grid.MAX_LEVELS:
+            return f"it takes up to {grid.MAX_LEVELS} combinations of levels"
+        if len(columns) > NARROW or not all(kernel.gridded for kernel in columns):
+            return "it takes Gaussian and beta kernels, and no periodic column"
+        if self.sample.groups is not None or self.sample.sides or self.clips:
+            return "it takes no groups, lags, censoring or clipping"
+        return None
+
+    def binned(self) -> Self | None:
+        few = len(self.sample) <= FEWEST_BINNED or self.sample.histogram is not None
+        if few or not self.binnable or self.settings.engine != "auto" or self.grid_obstacle():
+            return None
+        model = padded(self)
+        if (found := histogram(to_host(model))) is None:
+            return None
+        return model.replace(sample=model.sample.replace(histogram=to_device(found, home(self))))
+
+    def places(self, key: str, k: int, column: SortedColumn) -> np.ndarray:
+        """A column's values in a coordinate in which its kernel has one width."""
+        return self.keys()[key].kernels[k].even(column.values)
+
+    def on_nodes(self, key: str, k: int) -> ProductKernel:
+        """One column's kernel around the nodes of the histogram."""
+        nodes = self.sample.histogram.bins[key][k].nodes
+        return dataclasses.replace(self.kernel(key).column(k), data=nodes[:, None])
+
+    def smoothings(self, key: str) -> list[Smoothing]:
+        bandwidth, out = self.keys()[key], []
+        for k, bins in enumerate(self.sample.histogram.bins[key]):
+            of_y = bandwidth.block is self.sample.y
+            floors = bandwidth.row_floors(bins.rows)[:, k, None] if of_y else None
+            out.append(Smoothing.of(self.on_nodes(key, k), bins, floors))
+        return out
 
     def search_space(self) -> SearchSpace:
         tuned, xp = self._tuned(), namespace(self)
@@ -213,6 +275,10 @@ class Smoother(Model):
             {key: np.array([k.limits()[end] for k in b.kernels]) for key, b in tuned.items()}
             for end in (0, 1)
         )
+        collapsed = {key: low[key] + 1e-3 for key in low}
+        if self.sample.histogram is not None:
+            least, most = self.sample.histogram.limits
+            low, high = jax.tree.map(xp.maximum, low, least), jax.tree.map(xp.minimum, high, most)
         smooth = {
             key: np.array([not c.levels for c in b.block.columns]) for key, b in tuned.items()
         }
@@ -231,7 +297,7 @@ class Smoother(Model):
             low=tree(low, -SHAPE_LIMIT),
             high=tree(high, SHAPE_LIMIT),
             collapsed=tree(
-                {key: np.where(smooth[key], low[key] + 1e-3, -np.inf) for key in low}, -np.inf
+                {key: np.where(smooth[key], collapsed[key], -np.inf) for key in low}, -np.inf
             ),
             reference=tree({key: bandwidth.start for key, bandwidth in tuned.items()}, 0.0),
             restarts=[self.params | start for start in (narrow, *apart)],

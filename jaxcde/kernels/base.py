@@ -67,6 +67,10 @@ class ColumnKernel:
         """A coordinate in which the kernel has a width of 1 at the bandwidth `frame`."""
         return point if self.levels else point / frame
 
+    def even(self, points: np.ndarray) -> np.ndarray:
+        """On the host, a coordinate in which the kernel's width is exp(param) everywhere."""
+        return points
+
     def row_place(self, datum: Array, frame: Array) -> Array:
         return self.place(datum, frame)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcde.engine.arrays import epsilon, namespace, within
@@ -131,6 +132,9 @@ class Beta(ColumnKernel):
         # This near a bound, the kernel has reached its limit.
         near = jnp.maximum(jnp.where(u < rest, u, rest), jnp.minimum(1e-6 * frame, epsilon() / 2))
         return jnp.where(u < rest, 1, -1) * _place(near, frame)
+
+    def even(self, points: np.ndarray) -> np.ndarray:
+        return np.arcsin(np.sqrt(np.clip(self.position(points), 0, 1)))
 
     def row_place(self, datum: Array, frame: Array) -> Array:
         edge = _place(epsilon() / 2, frame)

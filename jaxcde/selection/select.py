@@ -1,5 +1,6 @@
 """The search for bandwidths."""
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from jaxcde.engine.programs import padded_size
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.shapes import Params, Scalar
 from jaxcde.model import MOST_LEARNED_ROWS, DensityModel, Model, check_model, moved_to, padded
+from jaxcde.selection.histograms import on_histograms
 from jaxcde.selection.losses import Function, LeaveOneOut, Loss, as_loss, loo_loss
 from jaxcde.selection.search import Report, Search, run
 from jaxcde.selection.stopping import OnAllRows, OnBatches, OnFolds
@@ -61,6 +63,12 @@ def select(
         tuned = {k: select(part, optimizer, fixed=f, **options) for k, (part, f) in parts.items()}
         model = model.replace(params=model.params | {k: m.params for k, (m, _) in tuned.items()})
         return model, _joint_report(model, loss, [report for _, report in tuned.values()])
+    if may_bin(model, loss, optimizer, batch, max_steps):
+        again = functools.partial(select, fixed=fixed, max_steps=max_steps)
+        model, binned = on_histograms(model, again, again)
+        if binned is not None:
+            return model, _joint_report(model, loss, [binned], not host.search_space().batched)
+        host = to_host(model)
     space, n, ours = host.search_space(), len(model.sample), isinstance(loss, LeaveOneOut)
     if optimizer is not None:
         if not all(callable(getattr(optimizer, name, None)) for name in ("init", "update")):
@@ -117,6 +125,12 @@ def select(
     return model.replace(params=params), report
 
 
+def may_bin(model: Model, loss: Loss, optimizer: Any, batch: Any, max_steps: Any = None) -> bool:
+    """Only the default search may see the rows through a histogram."""
+    usual = loss == LeaveOneOut() and optimizer is None and batch is None
+    return usual and plain(model, max_steps)
+
+
 def parts_to_tune(model: Model, loss: Loss, fixed: Collection[str]) -> dict[str, Any]:
     """Under the likelihood, each of the model's `stand_ins`, with what is fixed in it."""
     parts = model.stand_ins() if getattr(loss, "criterion", "") == "likelihood" else {}
@@ -129,10 +143,10 @@ def parts_to_tune(model: Model, loss: Loss, fixed: Collection[str]) -> dict[str,
     }
 
 
-def _joint_report(model: Model, loss: Any, reports: list[Report]) -> Report:
+def _joint_report(model: Model, loss: Any, reports: list[Report], whole: bool = False) -> Report:
     """With the whole model's loss. The history is the first part's, moved to end at that."""
     sample, (first, *_) = to_host(model.sample), to_host(reports)
-    rows = sample.spaced(REPORTED_ROWS) if len(sample) > REPORTED_ROWS else None
+    rows = sample.spaced(REPORTED_ROWS) if len(sample) > REPORTED_ROWS and not whole else None
     value = to_host(loo_loss(model.params, model, robust=loss.robust, rows=rows))
     xp, (_, steps, converged, at_bound, _) = namespace(value, first), zip(*to_host(reports))
     flags = xp.stack(steps).max(), xp.stack(converged).all(), xp.stack(at_bound).any()

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxcde.data.block import TURN
 from jaxcde.data.sample import Sample
@@ -21,19 +21,25 @@ from jaxcde.engine.problem import Terms
 from jaxcde.engine.term import Term, multiply
 from jaxcde.kernels.product import ProductKernel
 from jaxcde.sums.exact import LeftOut, split_wide
+from jaxcde.sums.histogram import LEAST, Smoothing, left_out_sums
 
+REACH = 1e3  # Of a covariate, so that an outlier's powers stay finite.
 MAX_DEGREE = 4
 MAX_TERMS = 128
 ONE_PASS_TERMS = 4  # Beyond, the moments are cheaper as matrix products than as sums.
+
+
+def terms(sample: Sample, degree: int) -> int:
+    return math.comb(sum(not column.levels for column in sample.x.columns) + degree, degree)
 
 
 def check_degree(degree: Any, sample: Sample) -> int:
     if not isinstance(degree, numbers.Integral) or not 0 <= int(degree) <= MAX_DEGREE:
         raise ValueError(f"degree must be a whole number from 0 to {MAX_DEGREE}, not {degree!r}.")
     smooth = sum(not column.levels for column in sample.x.columns)
-    if (terms := math.comb(smooth + int(degree), smooth)) > MAX_TERMS:
+    if (count := terms(sample, int(degree))) > MAX_TERMS:
         raise ValueError(
-            f"degree={degree} in {smooth} covariates has {terms:,} terms, and the limit is "
+            f"degree={degree} in {smooth} covariates has {count:,} terms, and the limit is "
             f"{MAX_TERMS}. Pass a lower degree or fewer covariates."
         )
     return int(degree)
@@ -53,11 +59,10 @@ class LocalFit:
 
     @property
     def size(self) -> int:
-        return math.comb(len(self.columns) + self.degree, self.degree)
+        return terms(self.sample, self.degree)
 
     def coordinates(self, points: Array) -> list[Array]:
-        """Bounded, so that an outlier's powers stay finite."""
-        return [jnp.clip(points[..., k], -1e3, 1e3) for k in self.columns]
+        return [jnp.clip(points[..., k], -REACH, REACH) for k in self.columns]
 
     def offsets(self, query: Sequence[Array], row: Sequence[Array]) -> list[Array]:
         steps = [r - q for q, r in zip(query, row)]
@@ -130,13 +135,44 @@ class LocalFit:
             (x.rows(), self.coordinates(self.kernel.data), sides[1]),
         )
         (shift, values), *others = pair_sums(left_out.problem([x, *kernels], pair, *both, wide))
-        index = np.zeros((size, size), int)
-        for k, (a, b) in enumerate(upper):
-            index[a, b] = index[b, a] = k
-        moments = jnp.stack(values[: len(upper)], 1)[:, index]
-        first = inverse(moments)[:, 0]
         shared = range(len(upper), len(values), size)
         sums = [Terms(shift, values[k : k + size]) for k in shared] + others
+        return self._fits(Terms(shift, values[: len(upper)]), sums)
+
+    def binned(
+        self, x: list[Smoothing], targets: list[tuple[list[Smoothing], Array, Array]]
+    ) -> list[tuple[Term, Term]]:
+        """The same from a histogram. A target has its further axes, its table and its own parts."""
+        histogram = self.sample.histogram
+        basis = [()] + [
+            columns
+            for power in range(1, self.degree + 1)
+            for columns in itertools.combinations_with_replacement(self.columns, power)
+        ]
+
+        @functools.cache
+        def axis(k: int, power: int) -> Smoothing:
+            return x[k].times_step(power, jnp.clip(x[k].bins.nodes, -REACH, REACH))
+
+        def sums(monomials: Any, y: list[Smoothing], table: Array, own: Array) -> Terms:
+            axes = ([axis(k, each.count(k)) for k in range(len(x))] for each in monomials)
+            return Terms(0.0, [left_out_sums(each + y, table, own) for each in axes])
+
+        upper = [a + b for a, b in itertools.combinations_with_replacement(basis, 2)]
+        table = histogram.table.sum(range(len(x), histogram.table.ndim))
+        moments = sums(upper, [], table, histogram.own)
+        size = lax.stop_gradient(jnp.maximum(moments.factors[0], LEAST))
+        moments, *others = (
+            Terms(0.0, [value / size for value in each.factors])
+            for each in (moments, *(sums(basis, *target) for target in targets))
+        )
+        return self._fits(moments, others)
+
+    def _fits(self, moments: Terms, sums: list[Terms]) -> list[tuple[Term, Term]]:
+        """`moments` holds the upper triangle, row by row."""
+        (shift, values), index = moments, np.zeros((self.size, self.size), int)
+        index[np.triu_indices(self.size)] = range(len(values))
+        first = inverse(jnp.stack(values, 1)[:, np.maximum(index, index.T)])[:, 0]
         return [
             (
                 Term(score - shift, (first * jnp.stack(parts, 1)).sum(1)),

@@ -1,0 +1,76 @@
+"""Rows rounded to a few hundred nodes in each column, and counted in the cells between them."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcde.engine.pytree import Pytree
+
+KNOTS = 256
+REFINE = 2**0.25  # The ratio of two widths that are tried.
+
+
+class Bins(Pytree):
+    """Of one column. Nodes that are left over have no weight."""
+
+    index: Any  # Each row's node.
+    nodes: Any  # The mean of the rows at each.
+    weights: Any
+    rows: Any  # One of them, which speaks for their ties.
+
+
+class Histogram(Pytree):
+    bins: dict[str, list[Bins]]  # By the key of their bandwidths.
+    table: Any  # The weight in each cell, with an axis for each column of x and then of y.
+    own: Any  # The weight that is left out with each row.
+    limits: tuple[Any, Any]  # The parameters between which the nodes resolve the kernels.
+
+
+class SortedColumn:
+    """The live rows in order. Bins are of equal width in `places`, which rise with the values."""
+
+    def __init__(self, values: np.ndarray, weights: np.ndarray, live: np.ndarray) -> None:
+        self.size, order = len(values), np.argsort(values)
+        self.order = order[live[order]]
+        self.values, self.weights = values[self.order], weights[self.order]
+
+    def shares(self, sd: float) -> tuple[np.ndarray, np.ndarray]:
+        """Some values, and roughly the share of the weight below each: plain, then blurred."""
+        ranks = np.sin(np.linspace(0, np.pi / 2, KNOTS)) ** 2 * (len(self.values) - 1)
+        knots, z = np.unique(self.values[ranks.round().astype(int)]), np.linspace(-4, 4, 33)
+        running = np.append(0, self.weights.cumsum(dtype=float))
+        points = (knots[:, None] + sd * z).astype(self.values.dtype)
+        below = running[np.searchsorted(self.values, points, "right")] / running[-1]
+        return knots, np.stack([below[:, z == 0][:, 0], np.average(below, 1, np.exp(-z * z / 2))])
+
+    def starts(self, places: np.ndarray, width: float, resolution: Any) -> np.ndarray:
+        """Of the bins. A tie whose `resolution` exceeds the width has one of its own."""
+        cells = np.floor(places * (1 / width))
+        fresh = cells[1:] != cells[:-1]
+        if resolution is not None:
+            coarse = np.where(resolution > width, resolution, 0)
+            fresh |= coarse[1:] != coarse[:-1]
+        return np.append(0, np.flatnonzero(fresh) + 1)
+
+    def finest(
+        self, places: np.ndarray, width: float, resolution: Any, size: int, least: float
+    ) -> np.ndarray:
+        """The `starts` of the narrowest bins that fit `size` nodes, down to the `least` width."""
+        best = self.starts(places, width, resolution)
+        while width > least:
+            width = max(width / max(size / len(best) / REFINE, REFINE), least)
+            if len(finer := self.starts(places, width, resolution)) > size:
+                break
+            best = finer
+        return best
+
+    def bins(self, starts: np.ndarray, size: int) -> Bins:
+        index = np.zeros(self.size, "int32")
+        index[self.order] = np.repeat(
+            np.arange(len(starts), dtype="int32"), np.diff(starts, append=len(self.order))
+        )
+        weights = np.add.reduceat(self.weights, starts, dtype=float)
+        nodes = np.add.reduceat(self.weights.astype(float) * self.values, starts) / weights
+        spare = (0, size - len(starts))
+        nodes, rows = (np.pad(each, spare, "edge") for each in (nodes, self.order[starts]))
+        return Bins(index, nodes, np.pad(weights, spare), rows)

@@ -1,0 +1,109 @@
+"""A histogram whose nodes resolve a model's kernels, so that a search need not visit the pairs."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcde.data.histogram import Bins, Histogram, SortedColumn
+from jaxcde.engine.lattice import BLOCK
+from jaxcde.engine.programs import rounded_up
+
+FEWEST_BINNED = 512  # Rows. With no more, exact sums are as fast.
+DENSE = 3 * BLOCK  # Nodes. A longer axis is smoothed by a banded product.
+AIM, THRIFTY, COARSEST = 3.0, 1.7, 1.25  # Bins to a kernel's width.
+FINEST, FINEST_BANDED = 1000.0, 8.0
+BAND = 5.5  # The kernel's widths that a band must span.
+MOST_CELLS = 2**23
+PAIRS_A_CELL = 32  # That an exact sum gets through in the time of one cell.
+NODES = {"x": 40, "y": 20, "margin": 20}  # Times the fourth root of the rows, at the least.
+
+
+class Axis(NamedTuple):
+    """A smooth column, in a coordinate in which its kernel has one width."""
+
+    column: SortedColumn
+    places: np.ndarray
+    width: float
+    resolution: Any  # The kernel's least width at each row, if y has ties.
+    least: int  # Nodes. Like samples get like shapes, and so share a program.
+
+    def size(self, fineness: float) -> int:
+        count = len(self.column.starts(self.places, self.width / fineness, self.resolution))
+        return rounded_up(max(count, self.least), 2, 16)
+
+    def binned(self, fineness: float, size: int) -> tuple[Bins, float, float]:
+        """With the widest bin's width, and the widest kernel that they serve."""
+        least = self.width / max(FINEST if size <= DENSE else FINEST_BANDED, 2 * fineness)
+        starts = self.column.finest(
+            self.places, self.width / fineness, self.resolution, size, least
+        )
+        first, last = self.places[starts], self.places[np.append(starts[1:], 0) - 1]
+        reach = (first[BLOCK:] - first[:-BLOCK]).min() / BAND if size > DENSE else np.inf
+        # Heaps crowd the nodes, and the present width must stay allowed.
+        return self.column.bins(starts, size), (last - first).max(), max(reach, 2 * self.width)
+
+
+def histogram(model: Any) -> Histogram | None:
+    """For a padded model on the host, if one with few enough cells resolves its bandwidths."""
+    sample, keys = model.sample, {k: b for k, b in model.keys().items() if k in model.params}
+    table_keys = [key for key in ("x", "y") if key in keys]
+    axes = _axes(model, keys, sum(not k.levels for key in table_keys for k in keys[key].kernels))
+    for fineness in (AIM * model.fineness, THRIFTY * model.fineness):
+        sizes = {name: axis.size(fineness) for name, axis in axes.items()}
+        shape = [
+            kernel.levels or sizes[key, k]
+            for key in table_keys
+            for k, kernel in enumerate(keys[key].kernels)
+        ]
+        cells = max(math.prod(shape), *(min(size, DENSE) * size for size in sizes.values()))
+        budget = max(min(MOST_CELLS, len(sample) ** 2 // PAIRS_A_CELL), DENSE**2)
+        if cells <= budget // (4 if fineness == AIM * model.fineness else 1) or cells <= DENSE**2:
+            break
+    else:
+        return None
+    bins: dict[str, list[Bins]] = {key: [] for key in keys}
+    low, high = (
+        {key: np.full(len(keys[key].kernels), end) for key in keys} for end in (-np.inf, np.inf)
+    )
+    for key, bandwidth in keys.items():
+        for k, kernel in enumerate(bandwidth.kernels):
+            if kernel.levels:
+                bins[key].append(
+                    _levels(bandwidth.block.values[:, k], sample.weights, kernel.levels)
+                )
+                continue
+            found, widest, reach = axes[key, k].binned(fineness, sizes[key, k])
+            bins[key].append(found)
+            low[key][k] = math.log(max(widest * COARSEST * model.fineness, 1e-30))
+            high[key][k] = math.log(reach)
+    cell = np.ravel_multi_index([each.index for key in table_keys for each in bins[key]], shape)
+    table = np.bincount(cell, sample.weights, math.prod(shape)).reshape(shape)
+    own = np.bincount(sample.copies.values, sample.weights)[sample.copies.values]
+    return Histogram(bins, table, own, (low, high))
+
+
+def _axes(model: Any, keys: Any, smooth: int) -> dict[tuple[str, int], Axis]:
+    sample, axes = model.sample, {}
+
+    @functools.cache
+    def ordered(of_y: bool, k: int) -> SortedColumn:
+        values = (sample.y if of_y else sample.x).values[:, k]
+        return SortedColumn(values, sample.weights, sample.live)
+
+    for key, bandwidth in keys.items():
+        least = min(int(NODES[key] * len(sample) ** 0.25), DENSE)
+        for k in (k for k, kernel in enumerate(bandwidth.kernels) if not kernel.levels):
+            column, resolution = ordered(bandwidth.block is sample.y, k), None
+            if (ties := bandwidth.block.ties.resolution) is not None and ties[:, k].any():
+                resolution = np.exp(bandwidth.row_floors(column.order)[:, k])
+            places, width = model.places(key, k, column), math.exp(model.params[key][k])
+            axes[key, k] = Axis(column, places, width, resolution, least if smooth < 3 else 16)
+    return axes
+
+
+def _levels(codes: np.ndarray, weights: np.ndarray, count: int) -> Bins:
+    index = codes.astype("int32")
+    totals = np.bincount(index, weights, count)
+    return Bins(index, np.arange(count) * 1.0, totals, np.zeros(count, "int32"))

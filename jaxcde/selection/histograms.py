@@ -1,0 +1,36 @@
+"""A search on histograms of the rows, each made for the bandwidths that the last one led to."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxcde.engine.arrays import to_device, to_host
+from jaxcde.model import Model
+from jaxcde.selection.search import Report
+
+ROUNDS = 6
+ONWARD = math.log(2)  # How far beyond the limit of one histogram the next is aimed.
+TOUCHING = 1e-3
+
+Run = Callable[[Any], tuple[Any, Report]]
+
+
+def on_histograms(model: Model, first: Run, again: Run) -> tuple[Any, Report | None]:
+    """Without a report, no histogram could follow the search, and the model is where it ended."""
+    aim, search = model, first
+    for _ in range(ROUNDS):
+        if (binned := aim.binned()) is None:
+            break
+        found, report = search(binned.replace(params=model.params))
+        model, search = model.replace(params=found.params), again
+        params, low, high = to_host((found.params, *binned.sample.histogram.limits))
+        sides = {
+            key: 1.0 * (p > high[key] - TOUCHING) - (p < low[key] + TOUCHING)
+            for key, p in params.items()
+        }
+        if not (report.converged and any(np.any(side) for side in sides.values())):
+            return model, report
+        aim = model.replace(params=to_device({k: params[k] + ONWARD * sides[k] for k in params}))
+    return model, None
