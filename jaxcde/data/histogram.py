@@ -24,6 +24,7 @@ class Histogram(Pytree):
     table: Any  # The weight in each cell, with an axis for each column of x and then of y.
     own: Any  # The weight that is left out with each row.
     limits: tuple[Any, Any]  # The parameters between which the nodes resolve the kernels.
+    frame: dict[str, Any]  # Those that placed the nodes, which suit them only nearby.
 
 
 class SortedColumn:
@@ -34,14 +35,18 @@ class SortedColumn:
         self.order = order[live[order]]
         self.values, self.weights = values[self.order], weights[self.order]
 
-    def shares(self, sd: float) -> tuple[np.ndarray, np.ndarray]:
-        """Some values, and roughly the share of the weight below each: plain, then blurred."""
+    def smooth_shares(self, sd: float, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Some values, and roughly the cdf at each of normal kernels, mirrored at the bounds."""
         ranks = np.sin(np.linspace(0, np.pi / 2, KNOTS)) ** 2 * (len(self.values) - 1)
-        knots, z = np.unique(self.values[ranks.round().astype(int)]), np.linspace(-4, 4, 33)
-        running = np.append(0, self.weights.cumsum(dtype=float))
-        points = (knots[:, None] + sd * z).astype(self.values.dtype)
-        below = running[np.searchsorted(self.values, points, "right")] / running[-1]
-        return knots, np.stack([below[:, z == 0][:, 0], np.average(below, 1, np.exp(-z * z / 2))])
+        ranks = np.unique(ranks.round().astype(int))
+        masses = np.add.reduceat(self.weights, np.append(0, (ranks[1:] + ranks[:-1] + 1) // 2))
+        knots, (low, high) = self.values[ranks].astype(float), bounds
+
+        def below(points: np.ndarray) -> np.ndarray:
+            z = np.clip((points[:, None] - knots) / sd, -8, 8)
+            return np.average(1 + np.tanh(z * (0.798 + 0.0357 * z * z)), 1, masses) / 2
+
+        return knots, below(knots) - below(2 * low - knots) + 1 - below(2 * high - knots)
 
     def starts(self, places: np.ndarray, width: float, resolution: Any) -> np.ndarray:
         """Of the bins. A tie whose `resolution` exceeds the width has one of its own."""

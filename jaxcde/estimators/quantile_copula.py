@@ -207,13 +207,12 @@ class QuantileCopula(ProductEstimator):
         return self.proper
 
     def places(self, key: str, k: int, column: SortedColumn) -> np.ndarray:
-        """On the copula's axes, as fine as the ranks and as the smooth margin need."""
         keys, margin = self.keys(), MARGINS.get(key)
         if margin is None or not keys[key].ranked[k]:
             return super().places(key, k, column)
-        knots, shares = column.shares(np.exp((self.params | self.held)[margin][k]))
-        steps = np.diff(keys[key].kernels[k].even(shares), prepend=0).max(0)
-        return np.interp(column.values, knots, steps.cumsum())
+        sd = np.exp((self.params | self.held)[margin][k])
+        knots, shares = column.smooth_shares(sd, keys[key].block.bounds[:, k])
+        return np.interp(column.values, knots, keys[key].kernels[k].even(shares))
 
     def on_nodes(self, key: str, k: int) -> ProductKernel:
         column, margin = super().on_nodes(key, k), MARGINS.get(key)

@@ -12,7 +12,7 @@ from jaxcde.selection.search import Report
 
 ROUNDS = 6
 ONWARD = math.log(2)  # How far beyond the limit of one histogram the next is aimed.
-TOUCHING = 1e-3
+TOUCHING, NEARBY = 1e-3, math.log(2)
 
 Run = Callable[[Any], tuple[Any, Report]]
 
@@ -25,12 +25,14 @@ def on_histograms(model: Model, first: Run, again: Run) -> tuple[Any, Report | N
             break
         found, report = search(binned.replace(params=model.params))
         model, search = model.replace(params=found.params), again
-        params, low, high = to_host((found.params, *binned.sample.histogram.limits))
+        histogram = binned.sample.histogram
+        params, (low, high), frame = to_host((found.params, histogram.limits, histogram.frame))
         sides = {
             key: 1.0 * (p > high[key] - TOUCHING) - (p < low[key] + TOUCHING)
             for key, p in params.items()
         }
-        if not (report.converged and any(np.any(side) for side in sides.values())):
+        strayed = [abs(params[key] - start) > NEARBY for key, start in frame.items()]
+        if not (report.converged and any(map(np.any, [*sides.values(), *strayed]))):
             return model, report
         aim = model.replace(params=to_device({k: params[k] + ONWARD * sides[k] for k in params}))
     return model, None

@@ -117,7 +117,8 @@ def select(
             search = OnBatches(batch=size, learned=model.learned, **fields)
     else:
         in_nats = isinstance(model, DensityModel) and getattr(loss, "criterion", "") == "likelihood"
-        search = OnAllRows(tolerance=WORTHLESS * (in_nats and n > DEAR_STEPS), **fields)
+        dear = n > DEAR_STEPS and sample.histogram is None
+        search = OnAllRows(tolerance=WORTHLESS * (in_nats and dear), **fields)
     long = n > (LONG_ON_BATCHES if batch else LONG_ON_ALL)
     params, report = run(
         to_device(search, home(model)) if long else search, long, max_steps if batch else None
