@@ -61,9 +61,10 @@ class SortedColumn:
         self, places: np.ndarray, width: float, resolution: Any, size: int, least: float
     ) -> np.ndarray:
         """The `starts` of the narrowest bins that fit `size` nodes, down to the `least` width."""
-        best = self.starts(places, width, resolution)
-        while width > least:
-            width = max(width / max(size / len(best) / REFINE, REFINE), least)
+        while len(best := self.starts(places, width, resolution)) > size:
+            width *= REFINE
+        while width > least and len(best) * REFINE < size:
+            width = max(width * len(best) * REFINE**0.5 / size, least)
             if len(finer := self.starts(places, width, resolution)) > size:
                 break
             best = finer

@@ -25,6 +25,11 @@ def exact_rows() -> int:
     return 2**15 if jax.default_backend() == "cpu" else 2**20
 
 
+def searched_rows() -> int:
+    """The most rows whose search sums over all pairs at every step."""
+    return exact_rows() // 8
+
+
 def lattice_pays(rows: int, pairs: float, axes: int, nodes: int) -> bool:
     """Whether a lattice of so many smooth axes and nodes beats an exact sum over so many pairs."""
     least = FEWEST_ROWS * (1 if jax.default_backend() == "cpu" else 8) * (8 if axes > 2 else 1)

@@ -9,14 +9,17 @@ import numpy as np
 from jaxcde.data.histogram import Bins, Histogram, SortedColumn
 from jaxcde.engine.lattice import BLOCK
 from jaxcde.engine.programs import rounded_up
+from jaxcde.sums.grid import level_count, smooth_count
 
 FEWEST_BINNED = 512  # Rows. With no more, exact sums are as fast.
 DENSE = 3 * BLOCK  # Nodes. A longer axis is smoothed by a banded product.
 AIM, THRIFTY, COARSEST = 3.0, 1.7, 1.25  # Bins to a kernel's width.
+STRETCH = 1.35  # Bins may be so much wider than was aimed at, if that saves a new shape.
 FINEST, FINEST_BANDED = 1000.0, 8.0
 BAND = 5.5  # The kernel's widths that a band must span.
 MOST_CELLS = 2**23
-PAIRS_A_CELL = 32  # That an exact sum gets through in the time of one cell.
+PAIRS_A_CELL = 12  # That an exact sum gets through in the time of one cell.
+TABLED = "x", "y"  # The keys whose columns are the axes of the table.
 NODES = {"x": 40, "y": 20, "margin": 20}  # Times the fourth root of the rows, at the least.
 
 
@@ -31,7 +34,7 @@ class Axis(NamedTuple):
 
     def size(self, fineness: float) -> int:
         count = len(self.column.starts(self.places, self.width / fineness, self.resolution))
-        return rounded_up(max(count, self.least), 2, 16)
+        return rounded_up(count if count > STRETCH * self.least else self.least, 2, 16)
 
     def binned(self, fineness: float, size: int) -> tuple[Bins, float, float]:
         """With the widest bin's width, and the widest kernel that they serve."""
@@ -48,8 +51,8 @@ class Axis(NamedTuple):
 def histogram(model: Any) -> Histogram | None:
     """For a padded model on the host, if one with few enough cells resolves its bandwidths."""
     sample, keys = model.sample, {k: b for k, b in model.keys().items() if k in model.params}
-    table_keys = [key for key in ("x", "y") if key in keys]
-    axes = _axes(model, keys, sum(not k.levels for key in table_keys for k in keys[key].kernels))
+    table_keys = [key for key in TABLED if key in keys]
+    axes = _axes(model, keys)
     for fineness in (AIM * model.fineness, THRIFTY * model.fineness):
         sizes = {name: axis.size(fineness) for name, axis in axes.items()}
         shape = [
@@ -84,8 +87,9 @@ def histogram(model: Any) -> Histogram | None:
     return Histogram(bins, table, own, (low, high), {k: model.params[k] for k in keys if k not in table_keys})
 
 
-def _axes(model: Any, keys: Any, smooth: int) -> dict[tuple[str, int], Axis]:
+def _axes(model: Any, keys: Any) -> dict[tuple[str, int], Axis]:
     sample, axes = model.sample, {}
+    smooth, levels = smooth_count(model.columns()), level_count(model.columns())
 
     @functools.cache
     def ordered(of_y: bool, k: int) -> SortedColumn:
@@ -93,13 +97,15 @@ def _axes(model: Any, keys: Any, smooth: int) -> dict[tuple[str, int], Axis]:
         return SortedColumn(values, sample.weights, sample.live)
 
     for key, bandwidth in keys.items():
-        least = min(int(NODES[key] * len(sample) ** 0.25), DENSE)
+        least = min(NODES[key] * len(sample) ** 0.25, DENSE)
+        if key in TABLED:
+            least = {1: least, 2: least / levels**0.5}.get(smooth, 1)
         for k in (k for k, kernel in enumerate(bandwidth.kernels) if not kernel.levels):
             column, resolution = ordered(bandwidth.block is sample.y, k), None
             if (ties := bandwidth.block.ties.resolution) is not None and ties[:, k].any():
                 resolution = np.exp(bandwidth.row_floors(column.order)[:, k])
             places, width = model.places(key, k, column), math.exp(model.params[key][k])
-            axes[key, k] = Axis(column, places, width, resolution, least if smooth < 3 else 16)
+            axes[key, k] = Axis(column, places, width, resolution, int(least))
     return axes
 
 

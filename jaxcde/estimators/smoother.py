@@ -14,7 +14,7 @@ from jaxcde.data.block import ABOVE, BELOW, BOTH, TURN, Block
 from jaxcde.data.histogram import SortedColumn
 from jaxcde.engine.arrays import namespace, to_device, to_host
 from jaxcde.engine.devices import home
-from jaxcde.engine.dispatch import exact_rows
+from jaxcde.engine.dispatch import searched_rows
 from jaxcde.engine.lattice import MAX_AXES
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Params, Scalar
@@ -218,7 +218,7 @@ class Smoother(Model):
     @property
     def large(self) -> bool:
         """Whether "auto" spares it an exact sum over all pairs."""
-        many = len(self.sample) > exact_rows() and self.sample.histogram is None
+        many = len(self.sample) > searched_rows() and self.sample.histogram is None
         return self.settings.engine == "auto" and many
 
     def columns(self) -> list[ColumnKernel]:
@@ -231,7 +231,7 @@ class Smoother(Model):
         columns = self.columns()
         if not 0 < grid.smooth_count(columns) <= MAX_AXES:
             return f"it takes from 1 to {MAX_AXES} continuous columns in all"
-        if math.prod(kernel.levels or 1 for kernel in columns) > grid.MAX_LEVELS:
+        if grid.level_count(columns) > grid.MAX_LEVELS:
             return f"it takes up to {grid.MAX_LEVELS} combinations of levels"
         if len(columns) > NARROW or not all(kernel.gridded for kernel in columns):
             return "it takes Gaussian and beta kernels, and no periodic column"

@@ -10,9 +10,9 @@ import optax
 from jaxcde.data.arguments import check_count
 from jaxcde.engine.arrays import namespace, plain, real, to_device, to_host, traced
 from jaxcde.engine.devices import home
-from jaxcde.engine.dispatch import exact_rows
+from jaxcde.engine.dispatch import exact_rows, searched_rows
 from jaxcde.engine.modes import usual_modes
-from jaxcde.engine.programs import padded_size
+from jaxcde.engine.programs import padded_size, rounded_up
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.shapes import Params, Scalar
 from jaxcde.model import MOST_LEARNED_ROWS, DensityModel, Model, check_model, moved_to, padded
@@ -26,6 +26,7 @@ M = TypeVar("M", bound=Model)
 BATCH, BATCH_STEPS, FULL_STEPS = 128, 120, 200
 LONG_ON_BATCHES, LONG_ON_ALL = 1024, 5120  # Rows, beyond which a search runs in legs.
 CROSSED_BATCH = 96
+BATCH_SHARE = 12  # A step on all rows costs as much as so many on batches, in a whole search.
 DEAR_STEPS = 2**17  # From so many rows, a step costs much and the loss has a noise of `WORTHLESS`.
 WORTHLESS = 3e-6  # In nats.
 REPORTED_ROWS = 2048  # With more, the loss of a model that is tuned in parts is an estimate.
@@ -76,7 +77,7 @@ def select(
         if not isinstance(optimizer, optax.GradientTransformation):  # Such as `optax.MultiSteps`.
             optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     if batch is None and space.batched and not isinstance(loss, Function):
-        batch = CROSSED_BATCH if model.folds else BATCH
+        batch = CROSSED_BATCH if model.folds else BATCH if model.learned else _batch(n)
     batch = None if batch is None else check_count(batch, "batch") * loss.batchable
     crossed = bool(
         model.folds and batch and ours and getattr(loss, "criterion", "") == "likelihood"
@@ -124,6 +125,11 @@ def select(
         to_device(search, home(model)) if long else search, long, max_steps if batch else None
     )
     return model.replace(params=params), report
+
+
+def _batch(n: int) -> int:
+    """Just beyond the exact search, batches spend as long as it does, and come close to it."""
+    return rounded_up(max(searched_rows() ** 2 // (BATCH_SHARE * padded_size(n)), BATCH), 8, 32)
 
 
 def may_bin(model: Model, loss: Loss, optimizer: Any, batch: Any, max_steps: Any = None) -> bool:

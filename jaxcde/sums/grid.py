@@ -35,10 +35,14 @@ def smooth_count(kernels: Sequence[ColumnKernel]) -> int:
     return sum(not kernel.levels for kernel in kernels)
 
 
+def level_count(kernels: Sequence[ColumnKernel]) -> int:
+    return math.prod(kernel.levels or 1 for kernel in kernels)
+
+
 def nodes_for(kernels: Sequence[ColumnKernel], n: int, stretch: float = 1.0) -> int:
     """Along each smooth axis. Tuned bandwidths shrink with n, and the nodes keep pace."""
     smooth = max(smooth_count(kernels), 1)
-    levels = math.prod(kernel.levels or 1 for kernel in kernels)
+    levels = level_count(kernels)
     nodes = {1: 128, 2: 16, 3: 6}[smooth] * padded_size(n) ** 0.3
     most = min((2**25 / levels) ** (1 / smooth), 4096 if smooth > 1 else 2**17 / levels, 8192)
     nodes = stretch * min(nodes, most)
