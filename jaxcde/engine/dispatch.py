@@ -11,13 +11,15 @@ from jaxcde.engine import nearby, wide, xla
 from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.lattice import FEWEST_ROWS
 from jaxcde.engine.problem import Problem, Terms
-from jaxcde.engine.tiles import length, tile_size, vmap_in_tiles
+from jaxcde.engine.tiles import length, map_tiles, tile_size, vmap_in_tiles
 
 ENGINES = ("auto", "xla", "mosaic", "lattice")
 MOSAIC_ROWS = 4096  # Fewer queries leave most of the chip idle.
 MOSAIC_COLUMNS = 128  # Of a wide pair. More would not fit in shared memory.
 STREAM_SIZE = 6144  # A smaller search would not win back the longer compilation.
 PADDED_STREAM_SIZE = 1024  # A padded one would, since streams skip the padding.
+FEWEST_BATCHED = 8  # So would this many problems under `vmap`, whose queries make one long vector.
+BATCHED_TILES = 4
 
 
 def exact_rows() -> int:
@@ -78,7 +80,7 @@ def _xla_sweep(problem: Problem) -> Any:
         return wide.sweep(problem)
     narrow = all(leaf.ndim == 1 for leaf in jax.tree.leaves((problem.queries, problem.rows)))
     least = STREAM_SIZE if problem.count is None else PADDED_STREAM_SIZE
-    large = min(length(problem.queries), length(problem.rows)) > least
+    large = min(length(problem.queries), length(problem.rows)) > least or problem.batched
     on_cpu = jax.default_backend() == "cpu"
     return (xla.stream if narrow and large and on_cpu else xla.sweep)(problem)
 
@@ -115,7 +117,12 @@ def _run(problem: Problem) -> list[Terms]:
 
 def _at_once(problem: Problem) -> int:
     pairs = length(problem.queries) * length(problem.rows)
-    return 1 if problem.shortlist or _uses_mosaic(problem) else tile_size() // pairs
+    return 1 if problem.shortlist or _uses_mosaic(problem) else BATCHED_TILES * tile_size() // pairs
 
 
-run = vmap_in_tiles(_run, _at_once)
+def _together(problems: Problem, count: int) -> list[Terms]:
+    many = length(problems.rows) >= FEWEST_BATCHED
+    return map_tiles(jax.vmap(_run), problems.replace(batched=many), count)
+
+
+run = vmap_in_tiles(_run, _at_once, _together)

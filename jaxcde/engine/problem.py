@@ -58,6 +58,7 @@ class Problem(Pytree):
     shortlist: Shortlist | None = None
     own: list[Array] | None = None  # The queries' labels, if they are only some of the rows'.
     count: Array | None = None  # Rows from here on are padding, which has no weight.
+    batched: bool = static(default=False)  # Whether `vmap` runs many like it.
 
     def layout(self) -> list[Terms]:
         """The shapes of one pair's terms."""

@@ -95,8 +95,12 @@ def fall_back(function: Callable[[Any], Any], items: Any, pending: jax.Array, an
     return jax.tree.map(lambda leaf: leaf.at[order].set(leaf, unique_indices=True), mended)
 
 
-def vmap_in_tiles(function: Callable[[Any], Any], at_once: Callable[[Any], int]) -> Any:
-    """The same function, but under `vmap` it takes only `at_once(item)` items at a time."""
+def vmap_in_tiles(
+    function: Callable[[Any], Any],
+    at_once: Callable[[Any], int],
+    together: Callable[[Any, int], Any],
+) -> Any:
+    """The same function. Under `vmap`, `together(items, at_once(item))` answers if that is over 1."""
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
@@ -108,7 +112,7 @@ def vmap_in_tiles(function: Callable[[Any], Any], at_once: Callable[[Any], int])
             batched[0],
         )
         count = at_once(jax.tree.map(lambda leaf: leaf[0], items))
-        out = map_tiles(jax.vmap(function), items, count) if count > 1 else lax.map(wrapped, items)
+        out = together(items, count) if count > 1 else lax.map(wrapped, items)
         return out, jax.tree.map(lambda _: True, out)
 
     return wrapped

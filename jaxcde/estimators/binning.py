@@ -84,7 +84,9 @@ def histogram(model: Any) -> Histogram | None:
     cell = np.ravel_multi_index([each.index for key in table_keys for each in bins[key]], shape)
     table = np.bincount(cell, sample.weights, math.prod(shape)).reshape(shape)
     own = np.bincount(sample.copies.values, sample.weights)[sample.copies.values]
-    return Histogram(bins, table, own, (low, high), {k: model.params[k] for k in keys if k not in table_keys})
+    return Histogram(
+        bins, table, own, (low, high), {k: model.params[k] for k in keys if k not in table_keys}
+    )
 
 
 def _axes(model: Any, keys: Any) -> dict[tuple[str, int], Axis]:

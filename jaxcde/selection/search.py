@@ -14,16 +14,18 @@ from tqdm import tqdm
 
 from jaxcde.data.frames import frame
 from jaxcde.engine.arrays import plain, traced
+from jaxcde.engine.dispatch import BATCHED_TILES
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import Pytree, static
 from jaxcde.engine.shapes import Flag, Params, Scalar
-from jaxcde.engine.tiles import tile_size, vmap_in_tiles
+from jaxcde.engine.tiles import map_tiles, patch, tile_size, vmap_in_tiles
 from jaxcde.model import Model
 from jaxcde.selection.losses import LeaveOneOut, Loss
 
 Vector = Float[Array, " params"]
 HISTORY = 256
 LEG = 4  # Steps between two looks at a long search. Not a time, which processes would disagree on.
+STRAGGLING = 2**14  # Pairs: the least that a search is charged for under `vmap`.
 PATIENCE = 2.0  # Seconds before the bar appears.
 
 
@@ -194,8 +196,29 @@ def _leg(search: Search, state: State | None) -> tuple[State, tuple[Params, Repo
     def advance(search: Search) -> Any:
         first, stop = (search.start(), jnp.inf) if state is None else (state, state.steps + LEG)
         last = lax.while_loop(lambda s: search.going(s) & (s.steps < stop), search.step, first)
-        return last, search.finish(last), search.going(last)
+        return _ended(search, last)
 
-    if state is None and isinstance(search.loss, LeaveOneOut):  # Few wait less for their slowest.
-        advance = vmap_in_tiles(advance, lambda s: tile_size() // len(s.surrogate.sample) ** 2)
+    if state is None and isinstance(search.loss, LeaveOneOut):
+        advance = vmap_in_tiles(advance, _at_once, _in_turns)
     return lax.stop_gradient(advance(lax.stop_gradient(search)))
+
+
+def _ended(search: Search, state: State) -> Any:
+    return state, search.finish(state), search.going(state)
+
+
+def _at_once(search: Search) -> int:
+    """The last few searches run alone, and a large batch would waste its other places on them."""
+    return tile_size() // max(len(search.surrogate.sample) ** 2 // BATCHED_TILES, STRAGGLING)
+
+
+def _in_turns(searches: Search, count: int) -> Any:
+    """Many searches under `vmap`. Only those still going take a step, so many at a time."""
+    going = jax.vmap(lambda search, state: search.going(state))
+    step = jax.vmap(lambda both: both[0].step(both[1]))
+    states = lax.while_loop(
+        lambda states: going(searches, states).any(),
+        lambda states: patch(step, (searches, states), going(searches, states), states, count),
+        jax.vmap(Search.start)(searches),
+    )
+    return map_tiles(jax.vmap(lambda both: _ended(*both)), (searches, states), count)
