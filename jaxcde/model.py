@@ -36,6 +36,7 @@ class SearchSpace(NamedTuple):
     batched: bool  # Whether mini-batches tune it best, for its many parameters or its many rows.
     floor: Params = None  # Lower limits, if there are any, above which it has no `penalty`.
     steps: Any = None  # That a cross-fitted search takes.
+    noise: float = 0.0  # A gain in the likelihood so small ends a search.
 
 
 class Model(Pytree):

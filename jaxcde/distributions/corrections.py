@@ -16,7 +16,6 @@ from jaxcde.engine.shapes import Response, Responses, Scalar, Values
 from jaxcde.engine.term import safe_log
 
 TAIL = 0.01  # The share of the envelope in a proper density.
-ROUGH_CELLS = 128
 
 
 def with_tail(log_density: Array, log_envelope: Array) -> Array:
@@ -56,11 +55,11 @@ class Positive(Density):
             return super().total(cells)
         return self.on_knots(self.scalar_domain().knots(cells))[1].sum()
 
-    def rough_mass(self) -> Scalar:
+    def rough_mass(self, cells: int) -> Scalar:
         """The mass from few points, whose error the envelope's known mass of 1 cancels."""
         assert self.envelope is not None
         self.envelope.domain = self.domain
-        return (self.total(ROUGH_CELLS) + 1e-6) / (self.envelope.total(ROUGH_CELLS) + 1e-6)
+        return (self.total(cells) + 1e-6) / (self.envelope.total(cells) + 1e-6)
 
 
 class Normalised(Density):

@@ -44,6 +44,10 @@ class Estimator(Smoother, DensityModel):
 
     normalised_rows: ClassVar[int] = 96  # How many left-out densities the loss integrates.
 
+    @property
+    def normalised_cells(self) -> int:
+        return 128
+
     @classmethod
     def build(cls, x: Data, y: Data, **options: Any) -> Self:
         """The constructor. It takes the class's own fields, and the `Options`."""
@@ -157,7 +161,9 @@ class Estimator(Smoother, DensityModel):
         def integrator(model: Estimator) -> Callable[[Row], Scalar]:
             positive, sample = model._positive(), model.sample
             return lambda row: jnp.log(
-                positive(sample.x.values[row], sample.without(row, robust), {}).rough_mass()
+                positive(sample.x.values[row], sample.without(row, robust), {}).rough_mass(
+                    self.normalised_cells
+                )
             )
 
         sample = self.sample

@@ -6,67 +6,83 @@ from typing import Any, NamedTuple, Self, Unpack
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcde.distributions.density import Density
 from jaxcde.distributions.knots import domain_of
 from jaxcde.distributions.mixture import Mixture
 from jaxcde.engine.arrays import epsilon
-from jaxcde.engine.linear import inverse
+from jaxcde.engine.linear import dot, inverse
 from jaxcde.engine.modes import usual_modes
+from jaxcde.engine.programs import padded_size
 from jaxcde.engine.pytree import static
 from jaxcde.engine.roots import invert
-from jaxcde.engine.shapes import Covariates, Data, PerRow, Response, Scalar
+from jaxcde.engine.shapes import Covariates, Data, PerRow, Response, Responses, Scalar, Values
 from jaxcde.engine.term import CAP, safe_log
 from jaxcde.estimators.base import Estimator, Floors, Formula
 from jaxcde.estimators.local_polynomial import LocalPolynomial
 from jaxcde.estimators.options import Options
+from jaxcde.model import SearchSpace
 from jaxcde.sums.polynomial import LocalFit
 
 Link = Callable[[Array], Array]
+STEPS, ROUGH_STEPS = 40, 14  # In float32. Only fits far out in the tails take many.
+JUMPS = 0.03  # Nats in all. The loss jumps by as much where a fit moves to another minimum.
+TRUST = 10  # Newton's step may be so many times as long as Gauss's.
 RIDGE = 1e-5  # Where one row holds all the mass, the best slope would be infinite.
 
 
-def fit_link(link: Link, weights: Array, basis: Array, targets: Array, level: Array) -> Array:
+def fit_link(
+    link: Link, weights: Array, basis: Array, targets: Array, level: Array, steps: int
+) -> Array:
     """link(θ₀)/level, for the θ that minimises Σ weights * (targets − link(θ·basis)/level)²."""
-    size = len(basis)
-    first = jnp.eye(size)[0]
-    flat = invert(lambda t: safe_log(link(t)), jnp.log(level), 0.0, -60.0, 60.0, 1.0)
-    flat = lax.stop_gradient(flat)
+    size, shrink = len(basis), RIDGE * (np.arange(len(basis)) > 0)
+    products = (weights * basis[:, None] * basis).reshape(size * size, -1)
 
     def curve(eta: Array) -> Array:
-        return link(flat + jnp.clip(eta, -30, 15)) / level
+        eta = jnp.clip(eta, -30, 15)
+        return jnp.exp(eta) if link is jnp.exp else link(flat + eta) / level
+
+    if link is not jnp.exp:
+        flat = invert(lambda t: safe_log(link(t)), jnp.log(level), 0.0, -60.0, 60.0, 1.0)
+        flat = lax.stop_gradient(flat)
+
+    def with_slope(eta: Array) -> tuple[Array, Array]:
+        return jax.jvp(curve, (eta,), (jnp.ones_like(eta),))
 
     def evaluate(theta: Array) -> tuple[Array, Array, Array]:
-        eta = (theta[:, None] * basis).sum(0)
-        fitted, slope = jax.jvp(curve, (eta,), (jnp.ones_like(eta),))
-        error, shrink = fitted - targets, RIDGE * (1 - first)
-        loss = (weights * error * error).sum() + (shrink * theta * theta).sum()
-        gradient = (weights * error * slope * basis).sum(1) + shrink * theta
-        curvature = ((weights * slope * slope * basis)[:, None] * basis).sum(2) + jnp.diag(shrink)
-        return loss, gradient, curvature
+        eta = sum(map(jnp.multiply, theta, basis))
+        (fitted, slope), (_, bend) = jax.jvp(with_slope, (eta,), (jnp.ones_like(eta),))
+        error = fitted - targets
+        loss = dot(error * error, weights) + (shrink * theta * theta).sum()
+        gradient = dot(error * slope, products[:size].T) + shrink * theta
+        plain, more = (dot(a, products.T).reshape(size, size) for a in (slope**2, error * bend))
+        return loss, gradient, jnp.stack([plain + more, plain]) + jnp.diag(shrink)
 
     def descend(_: Any, start: Array) -> Array:
-        """Gauss-Newton, with a step that is halved until it does no harm."""
+        """Newton's step where that leads downhill, and else Gauss's. It is halved if it harms."""
 
         def advance(state: tuple) -> tuple:
-            theta, step, least, count = state
-            loss, gradient, curvature = evaluate(theta + step)
+            theta, step, least, _, count = state
+            loss, gradient, curvatures = evaluate(theta + step)
             better = loss <= least * (1 + 16 * epsilon())
-            fresh = -(inverse(curvature) * gradient).sum(1)
-            fresh /= jnp.maximum(jnp.abs(fresh).max() / 2, 1)
-            return (
-                jnp.where(better, theta + step, theta),
-                jnp.where(better, fresh, step / 2),
-                jnp.where(better, loss, least),
-                count + 1,
-            )
+            newton, gauss = -(inverse(curvatures) * gradient).sum(-1)
+            trusted = (newton @ gradient < 0) & (abs(newton).max() < TRUST * abs(gauss).max())
+            fresh = jnp.where(trusted, newton, gauss)
+            fresh /= jnp.maximum(abs(fresh).max() / 2, 1)
+            theta, step = jnp.where(better, theta + step, theta), jnp.where(better, fresh, step / 2)
+            # Newton's error is about the square of its last step.
+            settled = abs(step).max() < epsilon() ** jnp.where(better & trusted, 0.3, 0.55)
+            settled |= better & (-fresh @ gradient < epsilon() * loss)
+            return theta, step, jnp.where(better, loss, least), settled, count + 1
 
-        def unsettled(state: tuple) -> Array:
-            moving = jnp.abs(state[1]).max() > epsilon() ** 0.55
-            return (state[3] == 0) | (moving & (state[3] < (40 if epsilon() > 1e-10 else 200)))
-
-        return lax.while_loop(unsettled, advance, (start, start, jnp.inf, 0))[0]
+        theta, step, _, settled, _ = lax.while_loop(
+            lambda state: ~state[3] & (state[4] < steps * (1 if epsilon() > 1e-10 else 5)),
+            advance,
+            (start, start, jnp.inf, False, 0),
+        )
+        return theta + settled * step
 
     def tangent(linear: Any, vector: Array) -> Array:
         return (inverse(jax.jacfwd(linear)(jnp.zeros(size))) * vector).sum(1)
@@ -77,11 +93,17 @@ def fit_link(link: Link, weights: Array, basis: Array, targets: Array, level: Ar
 class Parametric(Density):
     """The double kernel's density, times the ratio that the fitted curve gives at the query."""
 
+    chunk = 64
+
     def __init__(self, plain: Mixture, basis: Array, link: Link, capped: bool) -> None:
         self.plain, self.basis, self.link, self.capped = plain, basis, link, capped
         self.domain, self.compact = plain.domain, plain.compact
 
-    def log_density(self, point: Response) -> Scalar:
+    def pdf(self, points: Responses, rough: bool = False) -> Values:
+        steps = ROUGH_STEPS if rough else STEPS
+        return jnp.exp(self.over(lambda point: self.log_density(point, steps), points))
+
+    def log_density(self, point: Response, steps: int = STEPS) -> Scalar:
         kernel = self.plain.kernel
         near, mean = kernel.near(point), self.plain.terms.times(kernel.near(point)).sum()
         empty = mean.factor <= 0
@@ -89,7 +111,7 @@ class Parametric(Density):
         targets = jnp.exp(jnp.minimum(near.score - log_mean, CAP / 2)) * near.factor
         # The link sees the kernel without its units: a number up to 1, which is halved.
         level = jnp.exp(jnp.clip(log_mean, -20, 0)) / 2
-        ratio = fit_link(self.link, self.plain.weights, self.basis, targets, level)
+        ratio = fit_link(self.link, self.plain.weights, self.basis, targets, level, steps)
         score = log_mean + jnp.log(ratio)
         # An extrapolated curve can explode, but no mean of kernels exceeds their peak.
         score = jnp.minimum(score, 1.0) if self.capped else score
@@ -105,7 +127,12 @@ class _ByName(NamedTuple):
 
 class LocalParametric(LocalPolynomial):
     link: Link = static()
-    normalised_rows = 24
+    normalised_rows = 12
+
+    @property
+    def normalised_cells(self) -> int:
+        """Each takes a fit, so a small sample's wide kernels get no more than they need."""
+        return min(round(3.5 * padded_size(len(self.sample)) ** 0.5), super().normalised_cells)
 
     def __getstate__(self) -> dict[str, Any]:
         """A jitted link such as `jnp.exp` cannot be pickled, but its name can."""
@@ -134,6 +161,9 @@ class LocalParametric(LocalPolynomial):
             if values is None or not ((values > 0).all() and (jnp.diff(values) > 0).all()):
                 raise ValueError("link must be a positive, increasing function, such as jnp.exp.")
         return super().checked()
+
+    def search_space(self) -> SearchSpace:
+        return super().search_space()._replace(noise=JUMPS / padded_size(len(self.sample)))
 
     def formula(self) -> Formula:
         fit, y = LocalFit(self.sample, self.kernel("x"), self.degree), self.kernel("y")

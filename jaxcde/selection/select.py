@@ -119,7 +119,7 @@ def select(
     else:
         in_nats = isinstance(model, DensityModel) and getattr(loss, "criterion", "") == "likelihood"
         dear = n > DEAR_STEPS and sample.histogram is None
-        search = OnAllRows(tolerance=WORTHLESS * (in_nats and dear), **fields)
+        search = OnAllRows(tolerance=in_nats * max(WORTHLESS * dear, space.noise), **fields)
     long = n > (LONG_ON_BATCHES if batch else LONG_ON_ALL)
     params, report = run(
         to_device(search, home(model)) if long else search, long, max_steps if batch else None
