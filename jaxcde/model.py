@@ -73,6 +73,11 @@ class Model(Pytree):
         """If its likelihood is best tuned in parts, a model for each key of `params`."""
         return {}
 
+    @property
+    def queried(self) -> Self:
+        """What answers its queries: itself, unless it has put off work that they do not need."""
+        return vars(self).get("_queried", self)
+
     def binned(self) -> Self | None:
         """A concrete model whose loss comes from a histogram of the rows, if one serves."""
         return None

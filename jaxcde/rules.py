@@ -16,7 +16,7 @@ from jax import Array
 from jax.scipy.fft import dct
 
 from jaxcde import kernels
-from jaxcde.data.intake import build_sample
+from jaxcde.data.intake import bare_sample, surveyed
 from jaxcde.data.sample import Sample
 from jaxcde.data.side import Side
 from jaxcde.engine.arrays import plain, to_device
@@ -63,7 +63,7 @@ def _apply(rule: Rule, x: Any, weights: Any, kernel: str | kernels.Kernel) -> Ar
     if not isinstance(chosen, kernels.Kernel) or chosen.signed:
         raise ValueError("kernel must be symmetric and of order 2, such as 'gaussian'.")
     side = Side(x, "x", "continuous", varied=True)
-    sample = to_device(build_sample(None, side, weights, None, None))
+    sample = to_device(surveyed(bare_sample(None, side, weights, None, None)))
     sample = sample.padded() if plain(sample) else sample
     return _each_column(rule, sample, (chosen.roughness / chosen.sd**4 / normal.roughness) ** 0.2)
 

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jaxcde.data import statistics
 from jaxcde.data.columns import Column
 from jaxcde.data.reading import label, read
 from jaxcde.engine.arrays import (
@@ -60,7 +59,7 @@ class Block(Pytree):
     fences: Any  # (2, d), standardised: where outliers begin.
     support: Any  # (2, d), in the data's units.
     bounds: Any  # The same, standardised.
-    ties: statistics.Ties
+    ties: Any  # `Ties`, once its sample is surveyed.
     numbers: tuple[Any, ...]  # For each category of y, the values that its levels stand for.
     columns: tuple[Column, ...] = static()
     bounded: tuple[int, ...] = static()  # For each column, 0 or the sides.

@@ -14,15 +14,16 @@ from jaxcde.data.columns import as_numbers, is_missing
 from jaxcde.data.reading import read, row_labels
 from jaxcde.data.sample import Sample, kish
 from jaxcde.data.side import Side, block_of
-from jaxcde.engine.arrays import namespace, real, traced
+from jaxcde.data.standardising import with_ties
+from jaxcde.engine.arrays import namespace, real, to_host, traced
 from jaxcde.engine.devices import home
 from jaxcde.engine.lattice import FEWEST_ROWS, MAX_AXES
 from jaxcde.engine.nearby import tiling
 from jaxcde.engine.problem import Labels
 
 
-def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) -> Sample:
-    """A concrete bad value raises; a traced one clears `valid`."""
+def bare_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) -> Sample:
+    """Before it is `surveyed`. A concrete bad value raises; a traced one clears `valid`."""
     y_frame = read(y.data, y.argument)
     n = y_frame.length
     x_frame = None if x is None else read(x.data, x.argument)
@@ -52,29 +53,34 @@ def build_sample(x: Side | None, y: Side, weights: Any, groups: Any, lags: Any) 
     y = y._replace(censored=censored if sides else None)
     y_block = block_of(y, y_frame, scaled, checks)
     x_block = _no_columns(y_block) if x is None else block_of(x, x_frame, scaled, checks)
-    xp = namespace(x_block, y_block)
-    if all(column.levels for column in x_block.columns + y_block.columns):
-        copies = np.arange(n)  # Among categories, equal rows are the data.
-    else:
-        rows = xp.concatenate([x_block.values.T, y_block.values.T]).T
-        copies = statistics.copies(rows, live, _cell(x_block) * _cell(y_block))
     together = _groups(groups, lags, live, checks)
     sharding = None if traced(live, x_block, y_block) else home(x and x.data, y.data, weights)
     return Sample(
-        x=x_block.replace(
-            ties=x_block.ties._replace(resolution=None, rank_resolution=None), numbers=()
-        ),
+        x=x_block.replace(numbers=()),
         y=y_block,
         weights=None if weights is None else scaled,
         live=live if sharding is None else jax.device_put(live, sharding),
         size=np.float64(n) if weights is None else kish(scaled),
         groups=together,
-        copies=Labels(copies),
-        tiles=_tiles(x_block, y_block),
+        copies=None,
+        tiles=None,
         valid=jnp.stack(checks).all() if checks else np.True_,
         censored=y.censored,
         sides=sides,
     )
+
+
+def surveyed(sample: Sample) -> Sample:
+    """With its ties, copies and tiles. They take several sorts, and a loss needs them."""
+    live = to_host(sample.live)
+    x, y = with_ties(sample.x, live), with_ties(sample.y, live)
+    if all(column.levels for column in x.columns + y.columns):
+        copies = np.arange(len(live))  # Among categories, equal rows are the data.
+    else:
+        rows = namespace(x, y).concatenate([x.values.T, y.values.T]).T
+        copies = statistics.copies(rows, live, _cell(x) * _cell(y))
+    x = x.replace(ties=x.ties._replace(resolution=None, rank_resolution=None))
+    return sample.replace(x=x, y=y, copies=Labels(copies), tiles=_tiles(x, y))
 
 
 def read_block(side: Side, sample: Sample) -> tuple[Block, Any]:
@@ -82,7 +88,7 @@ def read_block(side: Side, sample: Sample) -> tuple[Block, Any]:
     one_per_row(side.data, side.argument, len(sample))
     checks, live = [np.True_], sample.live if traced(sample.live) else np.asarray(sample.live)
     block = block_of(side, read(side.data, side.argument), 1.0 * live, checks)
-    return block, namespace(checks).stack(checks).all()
+    return with_ties(block, live), namespace(checks).stack(checks).all()
 
 
 def with_response(sample: Sample, y: Side, rows: Any = None) -> Sample:
@@ -92,7 +98,7 @@ def with_response(sample: Sample, y: Side, rows: Any = None) -> Sample:
     if rows is not None:
         weights = weights * rows
         fields = {"weights": weights, "live": sample.live & rows, "size": kish(weights)}
-    block = block_of(y, read(y.data, y.argument), weights, checks)
+    block = with_ties(block_of(y, read(y.data, y.argument), weights, checks), weights > 0)
     valid = namespace(checks).stack(checks).all()
     return sample.replace(y=block, tiles=_tiles(sample.x, block), valid=valid, **fields)
 
@@ -161,7 +167,7 @@ def _groups(groups: Any, lags: Any, live: Any, checks: list[Any]) -> Labels | No
 
 
 def _no_columns(like: Block) -> Block:
-    empty = statistics.Ties(*(np.zeros((*part.shape[:-1], 0)) for part in like.ties))
+    empty = statistics.Ties(np.zeros(0), np.zeros(0), None, None)
     vector, pair = np.zeros(0), np.zeros((2, 0))
     values = np.zeros((len(like.values), 0))
     return Block(values, vector, vector, vector, pair, pair, pair, empty, (), (), (), False)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcde.data.block import Block
-from jaxcde.data.statistics import MANY_ROWS, unsort
+from jaxcde.data.statistics import MANY_ROWS, Ties, unsort
 from jaxcde.engine.arrays import namespace, to_device, to_host, traced, within
 from jaxcde.engine.devices import home
 from jaxcde.engine.problem import Labels
@@ -32,7 +32,7 @@ class Sample(Pytree):
     live: Any  # The rows of positive weight, before any bootstrap draw.
     size: Any  # Kish's effective size, likewise.
     groups: Labels | None  # Groups or times, numbered 0, 1, … over the live rows.
-    copies: Labels
+    copies: Any  # Labels. Like the ties and the tiles, None until it is `surveyed`.
     tiles: Any  # The rows in compact tiles, if a lattice may serve so many.
     valid: Any  # False if traced input held a bad value.
     count: Any = None  # If it is `padded`, the rows that it had before.
@@ -42,6 +42,7 @@ class Sample(Pytree):
     sides: tuple[int, ...] = static(default=())  # Which of 1 and −1 may occur there.
     spans: Any = None  # (n, 2), if y is known only to lie between these, standardised.
     curvature: Any = None  # If y was warped, how fast the log of the slope falls with it.
+    span: int | None = static(default=None)  # The most nodes of use along a lattice's axis.
     histogram: Any = None  # If a search is to see the padded rows only through it.
     parts: Any = None  # The same rows as the parts of a model see them.
 
@@ -93,9 +94,9 @@ class Sample(Pytree):
             return None if values is None else change(values)
 
         def block(old: Block) -> Block:
-            ties = {key: each(getattr(old.ties, key)) for key in ("resolution", "rank_resolution")}
+            ties = old.ties and Ties(*old.ties[:2], *map(each, old.ties[2:]))
             rows = {key: each(getattr(old, key)) for key in ("values", "absent")}
-            return old.replace(ties=old.ties._replace(**ties), **rows)
+            return old.replace(ties=ties, **rows)
 
         return self.replace(
             x=block(self.x),
@@ -103,7 +104,7 @@ class Sample(Pytree):
             **{key: each(getattr(self, key)) for key in ("weights", "widths", "censored", "spans")},
             live=change(self.live),
             groups=self.groups and self.groups.replace(values=change(self.groups.values)),
-            copies=Labels(change(self.copies.values)),
+            copies=self.copies and Labels(change(self.copies.values)),
         )
 
     def _parts(self, change: Callable[["Sample"], "Sample"]) -> Any:
@@ -132,7 +133,7 @@ class Sample(Pytree):
         out = out.replace(
             x=out.x.unlabelled(),
             y=out.y.unlabelled(),
-            copies=Labels(np.append(host.copies.values, extra)),
+            copies=host.copies and Labels(np.append(host.copies.values, extra)),
             count=np.int32(n),
             parts=self._parts(lambda part: part._padded_to(size)),
             order=np.append(host.ranking(), extra) if n <= MANY_ROWS else None,

@@ -34,6 +34,7 @@ class Side(NamedTuple):
     infer: bool = False  # Whether to read from the values what is not given.
     warped: bool = False  # Whether it will be smoothed on another scale.
     apart: bool = False  # Whether each of several columns is read as one response would be.
+    any_scale: bool = False  # Whether no answer depends on its standardisation.
 
 
 def _kinds_and_levels(side: Side, found: Sequence[Column]) -> tuple[list[Any], list[Any]]:
@@ -139,13 +140,13 @@ def block_of(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
     if side.incomplete:
         absent = namespace(matrix).isnan(matrix)
         matrix, absent = _filled(matrix, absent, live), absent & rows
-    finite = namespace(matrix).isfinite(matrix)
-    cure = "Drop those rows, fill them in, or give them weight 0."
-    bad = "infinite" if side.incomplete else "missing or infinite"
-    require_none(~finite & rows, f"holds {{count}} {bad} value(s). {cure}")
     counted = True if not traced(rows) and rows.all() else rows
     low = xp.min(matrix, 0, where=counted, initial=np.inf, keepdims=True)
     high = xp.max(matrix, 0, where=counted, initial=-np.inf, keepdims=True)
+    if traced(low) or not np.isfinite([low, high]).all():
+        cure = "Drop those rows, fill them in, or give them weight 0."
+        bad = "infinite" if side.incomplete else "missing or infinite"
+        require_none(~xp.isfinite(matrix) & rows, f"holds {{count}} {bad} value(s). {cure}")
     if side.varied:
         require_none(low == high, "is constant, so it has no density. Pass one that varies.")
     if support is not None:
@@ -162,7 +163,9 @@ def block_of(side: Side, frame: Any, scaled: Any, checks: list[Any]) -> Block:
     require_none(unheld, f"is out of the range of {real()}. Rescale it, or enable x64.")
     if scalar and side.varied:
         return _response(side, matrix, columns, scaled, support, counts, checks)
-    return standardised(matrix, columns, scaled, support, side.basis).replace(absent=absent)
+    return standardised(matrix, columns, scaled, support, side.basis, side.any_scale).replace(
+        absent=absent
+    )
 
 
 def _response(
@@ -193,7 +196,7 @@ def _response(
     elif basis is None and concrete and (side.infer or side.warped):
         unit = response.wide_unit(y[live, 0])
         basis = unit and {"centre": np.zeros(1), "scale": np.array([unit])}
-    block = standardised(y, columns, scaled, support, basis).replace(counts=counts)
+    block = standardised(y, columns, scaled, support, basis, side.any_scale).replace(counts=counts)
     if len(atoms):
         atoms = xp.sort(atoms)
         sound = xp.isfinite(atoms).all() & (xp.diff(atoms) > 0).all()

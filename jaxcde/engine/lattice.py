@@ -4,12 +4,14 @@ Places are in units of the width of a normal bump, which the nodes resolve to `E
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from numpy.polynomial import Polynomial
 
 from jaxcde.engine.tiles import split
 
@@ -23,14 +25,16 @@ CELLS = 2**14  # Around 0. Rows further out are off every lattice.
 ERROR = 2 * 3.52 / 720 * 19 / FINE**6
 BLOCK = 32 * FINE  # Nodes further apart than this need not meet.
 RUN = 2**16  # Rows that are added up in one go. A longer run of equal rows drifts in float32.
+CROWDED, DEGREE = 2, 4  # The rows to a node from which a plane is spread by moments, and theirs.
+UNCHECKED: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Stencil(NamedTuple):
     """Where points lie along one axis of a lattice."""
 
-    start: Array  # The first of the nodes that serve each.
-    share: Array | None  # How far into its cell each lies. None if it sits on that one node.
-    on: Array
+    start: Any  # The first of the nodes that serve each.
+    share: Any  # How far into its cell each lies. None if it sits on that one node.
+    on: Any
 
     def weights(self) -> list[Any]:
         if self.share is None:
@@ -92,26 +96,77 @@ def off_lattice(off: Array, room: int) -> tuple[Array, Array, Array]:
 
 def spread(stencils: Sequence[Stencil], weights: Array, shape: tuple[int, ...]) -> Array:
     """Weights on the nodes that stand in for the rows' under any smooth function."""
-    axes = tuple(range(len(shape)))
-    layout = lax.ScatterDimensionNumbers(axes, (), axes)
+    weights, size = jnp.where(math.prod(each.on for each in stencils), weights, 0), math.prod(shape)
+    corner, strides = _corners(stencils, shape)
+    smooth = [(s.share - 0.5, k) for s, k in zip(stencils, strides) if s.share is not None]
+    if len(smooth) == 2 and len(weights) > CROWDED * size:
+        return _by_moments(corner, weights, smooth, size).reshape(shape)
 
-    @jax.checkpoint
-    def run(stencils: Sequence[Stencil], block: Array) -> Array:
+    def add(stencils: Sequence[Stencil], block: Array) -> Array:
         for stencil in stencils:
-            factor = jnp.stack([jnp.where(stencil.on, w, 0) for w in stencil.weights()])
-            block = block[..., None, :] * factor
-        corners = jnp.stack([stencil.start for stencil in stencils], 1)
-        fresh = lax.scatter_add(jnp.zeros(shape), corners, block, layout, mode="promise_in_bounds")
-        return lax.optimization_barrier(fresh)  # Or XLA would add each row to the total after all.
+            block = block[..., None, :] * jnp.stack([w * stencil.on for w in stencil.weights()])
+        axes, corners = tuple(range(len(shape))), jnp.stack([each.start for each in stencils], 1)
+        layout = lax.ScatterDimensionNumbers(axes, (), axes)
+        return lax.scatter_add(jnp.zeros(shape), corners, block, layout, mode="promise_in_bounds")
 
-    runs = split((list(stencils), weights), max(RUN, math.prod(shape) // 256), "constant")
-    return lax.scan(lambda total, rows: (total + run(*rows), None), jnp.zeros(shape), runs)[0]
+    return _in_runs(add, (list(stencils), weights), max(RUN, size // 256))
+
+
+def _in_runs(add: Callable[..., Any], rows: Any, run: int) -> Any:
+    """The total of `add` for each run of rows."""
+
+    def step(total: Any, rows: Any) -> tuple[Any, None]:
+        # Without the barrier, XLA would add each row to the total after all.
+        fresh = lax.optimization_barrier(jax.checkpoint(add)(*rows))
+        return jax.tree.map(jnp.add, total, fresh), None
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(add, *rows))
+    return lax.scan(step, zeros, split(rows, run, "constant"))[0]
+
+
+def _by_moments(corner: Array, weights: Array, smooth: list[tuple[Array, int]], size: int) -> Array:
+    """The same from 15 moments of each cell's rows, in place of 36 nodes for each row.
+
+    Lagrange's weights are polynomials in the steps from the cell's centre. Terms beyond `DEGREE`
+    are largest at its corners, where the interpolation itself is exact, and stay within `ERROR`.
+    """
+    (s, first), (t, second) = smooth
+    series = np.array([w.coef for w in Stencil(None, Polynomial([0.5, 1]), None).weights()])
+    powers = [(a, b) for a in range(DEGREE + 1) for b in range(DEGREE + 1 - a)]
+
+    def add_run(planes: Any, rows: Any) -> tuple[Any, None]:
+        corner, weights, s, t = rows
+
+        def added(a: int, b: int, plane: Array) -> Array:
+            return plane.at[corner].add(weights * s**a * t**b, **UNCHECKED)
+
+        # A higher moment counts for less, and so may drift over more runs.
+        fresh = {k: added(*k, jnp.zeros(size)) for k in powers if sum(k) < 2}
+        fresh = lax.optimization_barrier(fresh)
+        return {k: p + fresh[k] if k in fresh else added(*k, p) for k, p in planes.items()}, None
+
+    def moments(*rows: Array) -> Any:
+        zeros = dict.fromkeys(powers, jnp.zeros(size))
+        return lax.scan(add_run, zeros, split(rows, RUN, "constant"))[0]
+
+    def to_nodes(planes: list[Array], stride: int) -> Array:
+        lines = (sum(float(c) * plane for c, plane in zip(row, planes)) for row in series)
+        return sum(jnp.pad(line, (k * stride, 0))[:size] for k, line in enumerate(lines))
+
+    planes = _in_runs(moments, (corner, weights, s, t), 16 * RUN)
+    halves = [to_nodes([planes[k] for k in powers if k[0] == a], second) for a in range(DEGREE + 1)]
+    return to_nodes(lax.optimization_barrier(halves), first)
+
+
+def _corners(stencils: Sequence[Stencil], shape: tuple[int, ...]) -> tuple[Any, list[int]]:
+    """Each point's first node in the flattened grid, and the step along each axis."""
+    strides = [math.prod(shape[k + 1 :]) for k in range(len(shape))]
+    return sum(stencil.start * stride for stencil, stride in zip(stencils, strides)), strides
 
 
 def gather(stencils: Sequence[Stencil], grid: Array) -> Array:
     """The smooth function with these values on the nodes, at each point. Off the lattice, 0."""
-    flat, strides = grid.ravel(), [math.prod(grid.shape[k + 1 :]) for k in range(grid.ndim)]
-    corner = sum(stencil.start * stride for stencil, stride in zip(stencils, strides))
+    flat, (corner, strides) = grid.ravel(), _corners(stencils, grid.shape)
     lines = [
         [(k * stride, weight) for k, weight in enumerate(stencil.weights())]
         for stencil, stride in zip(stencils, strides)
@@ -120,7 +175,7 @@ def gather(stencils: Sequence[Stencil], grid: Array) -> Array:
     # Written out, the reads fuse into one loop. XLA's gather of whole blocks is 10 times slower.
     def read(corner: Any, lines: list[Any]) -> Any:
         if not lines:
-            return flat.at[corner].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            return flat.at[corner].get(**UNCHECKED)
         if math.prod(map(len, lines)) <= len(OFFSETS) ** 2:
             return sum(weight * read(corner + shift, lines[1:]) for shift, weight in lines[0])
         shifts, weights = (jnp.stack(part) for part in zip(*lines[0]))

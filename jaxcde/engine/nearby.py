@@ -19,6 +19,10 @@ from jaxcde.engine.term import FAR, safe_log
 from jaxcde.engine.tiles import length, patch, tile_size
 
 NEGLIGIBLE = 1e-4
+FEW, SORTING = (
+    16,
+    16,
+)  # So many sums cost as much as to lay out the tiles; times this, to find them.
 TRIAL = 4  # Tiles, after which a query knows roughly how many more it needs.
 
 
@@ -48,7 +52,8 @@ def sums(problem: Problem) -> list[Terms]:
     """The wanted sums, each relative to its largest score. The others are 1."""
     assert problem.shortlist is not None
     short, n = problem.shortlist, length(problem.rows)
-    layout = problem.layout()
+    layout, rows = problem.layout(), (problem.rows, [labels.values for labels in problem.labels])
+    weights = jnp.ones(n) if problem.weights is None else problem.weights
 
     def filled(count: int, score: float, value: float) -> list[Terms]:
         return [
@@ -56,16 +61,16 @@ def sums(problem: Problem) -> list[Terms]:
             for _, factors in layout
         ]
 
-    def solve(blank: list[Terms]) -> list[Terms]:
-        weights = jnp.ones(n) if problem.weights is None else problem.weights
-        rows = problem.rows, [labels.values for labels in problem.labels]
-        rows = jax.tree.map(lambda leaf: leaf.at[short.tiles].get(mode="clip"), rows)
-        tiles = *rows, weights.at[short.tiles].get(mode="fill", fill_value=0)
+    def by_tiles(blank: list[Terms]) -> list[Terms]:
+        index = tiling(jnp.hstack(short.columns[:2])) if short.tiles is None else short.tiles
+        corners = [boxes(columns, index) for columns in short.columns]
+        held = jax.tree.map(lambda leaf: leaf.at[index].get(mode="clip"), rows)
+        tiles = *held, weights.at[index].get(mode="fill", fill_value=0)
         margin, empty = jnp.log(abs(weights).sum() / NEGLIGIBLE), ~(tiles[2] != 0).any(1)
 
         def block(item: Any) -> tuple[list[Terms], Array]:
             queries, wanted, probes = item
-            ceilings = short.ceilings(jax.tree.map(lambda leaf: leaf[:, None], probes), short.boxes)
+            ceilings = short.ceilings(jax.tree.map(lambda leaf: leaf[:, None], probes), corners)
 
             def choose(found: list[Terms], seen: Array) -> tuple[Array, Array]:
                 urge = jnp.full(seen.shape, FAR)
@@ -91,17 +96,24 @@ def sums(problem: Problem) -> list[Terms]:
             state = lax.while_loop(lambda s: going(s).any(), visit, (*start, *choose(*start), 0))
             return state[0], state[3] > 0
 
-        def sweep(queries: Any) -> list[Terms]:
-            part = problem.restricted(queries)
-            return xla.repair(part, xla.unshifted(xla.sweep(part)))
-
         items = problem.labelled(), short.wanted, short.probes
-        size = tile_size() // 8 // max(short.tiles.shape)
+        size = tile_size() // 8 // max(index.shape)
         found, crowded = patch(block, items, pending, (blank, jnp.zeros_like(pending)), size)
         return patch(sweep, items[0], crowded, found, tile_size() // 4096)
 
+    def sweep(queries: Any) -> list[Terms]:
+        part = problem.restricted(queries)
+        return xla.repair(part, xla.unshifted(xla.sweep(part)))
+
+    def one_by_one(blank: list[Terms]) -> list[Terms]:
+        line = jax.tree.map(lambda leaf: leaf[None], (*rows, weights))
+        return patch(
+            lambda one: xla.rebased(problem, one, line), problem.labelled(), pending, blank, 1
+        )
+
     pending = jnp.stack(short.wanted).any(0)
-    return lax.cond(pending.any(), solve, lambda blank: blank, filled(len(pending), 0.0, 1.0))
+    many = pending.sum() > FEW * (SORTING if short.tiles is None else 1)
+    return lax.cond(many, by_tiles, one_by_one, filled(len(pending), 0.0, 1.0))
 
 
 def _pair_up(first: Array, second: Array) -> Array:

@@ -36,9 +36,9 @@ class Shortlist(Pytree):
     """
 
     wanted: list[Array]
-    tiles: Array  # (tiles, size) positions of rows.
+    tiles: Array | None  # (tiles, size) positions of rows, if they are at hand.
     probes: Any  # One for each query.
-    boxes: Any
+    columns: list[Array]  # (n, d) matrices, whose boxes bound a tile.
     ceilings: Callable[[Any, Any], list[Array]] = static()
 
 

@@ -1,21 +1,55 @@
 """The Akaike-Parzen-Rosenblatt kernel density."""
 
-from typing import Any, Unpack
+import copy
+import functools
+from collections.abc import Mapping
+from typing import Any, Self, Unpack
+
+import jax
+import numpy as np
 
 from jaxcde.data.arguments import choose
+from jaxcde.data.intake import surveyed
 from jaxcde.data.sample import Sample
 from jaxcde.data.side import Side
+from jaxcde.data.statistics import MANY_ROWS
+from jaxcde.engine.arrays import plain, to_device, to_host
+from jaxcde.engine.devices import home
+from jaxcde.engine.lattice import BLOCK, CELLS, FINE
 from jaxcde.engine.modes import usual_modes
+from jaxcde.engine.programs import rounded_up
 from jaxcde.engine.shapes import Data
-from jaxcde.estimators.options import Options, assemble, read_rows, read_settings, support_for
+from jaxcde.estimators.options import Options, assemble, read_bare, read_settings, support_for
 from jaxcde.estimators.parts import as_recorded
 from jaxcde.estimators.plain import PlainDensity
 from jaxcde.estimators.product import Factors, ProductEstimator
 from jaxcde.estimators.variable import VariableDensity, variable_density
+from jaxcde.kernels import Gaussian
+
+PLAIN_OPTIONS = {"bandwidths", "kernel", "engine"}
 
 
 class KernelDensity(PlainDensity, ProductEstimator):
     """A double kernel with no covariates, whose response the user calls x."""
+
+    @functools.cached_property
+    def sample(self) -> Sample:  # type: ignore[override]
+        """Only a `deferred` model comes here, when it is first asked for more than a query."""
+        bare = self.queried.sample
+        with jax.core.eval_context():
+            return to_device(surveyed(to_host(bare)), home(bare))
+
+    def deferred(self) -> Self:
+        """Its sample is bare, which is all that a query needs at a given bandwidth."""
+        model, (kernel, *others) = copy.copy(self), self.keys()["x"].kernels
+        del vars(model)["sample"]
+        span = None
+        if {kernel, *others} == {Gaussian()}:
+            ranges = [np.ptp(column.copy()) for column in np.asarray(self.sample.y.values).T]
+            widths = ranges / np.exp(np.asarray(self.params["x"]))
+            span = rounded_up(int(min(FINE * (widths.max() + 2 * kernel.reach), CELLS)), 2, BLOCK)
+        vars(model)["_queried"] = self.replace(sample=self.sample.replace(span=span))
+        return model
 
     def factors(self) -> Factors:
         return Factors(self.kernel("x").columns([]), self.kernel("x"))
@@ -58,4 +92,11 @@ def kernel_density(
             return assemble(KernelDensity, sample, settings, options, tilted=tilted).checked()
         return variable_density(sample, settings, options, matrix, widths, tilted)
 
-    return as_recorded(KernelDensity, make, read_rows(None, side, options), options)
+    given = options.get("bandwidths")
+    fixed = isinstance(given, Mapping) and list(given) == ["x"]
+    fixed = fixed and not isinstance(given["x"], Mapping | None) and set(options) <= PLAIN_OPTIONS
+    fixed &= matrix is None and widths is None
+    sample = read_bare(None, side._replace(any_scale=fixed), options)
+    if fixed and len(sample) > MANY_ROWS and plain(sample, given):
+        return make(sample, options).deferred()
+    return as_recorded(KernelDensity, make, surveyed(sample), options)

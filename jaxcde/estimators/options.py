@@ -9,7 +9,7 @@ import numpy as np
 from jaxcde import kernels
 from jaxcde.data.arguments import choose, per_column, require
 from jaxcde.data.columns import as_numbers
-from jaxcde.data.intake import build_sample
+from jaxcde.data.intake import bare_sample, surveyed
 from jaxcde.data.reading import as_array
 from jaxcde.data.sample import Sample
 from jaxcde.data.side import Side
@@ -130,6 +130,10 @@ def read_sample(
 
 
 def read_rows(x: Side | None, y: Side, options: Any) -> Sample:
+    return surveyed(read_bare(x, y, options))
+
+
+def read_bare(x: Side | None, y: Side, options: Any) -> Sample:
     basis = options.get("basis") or {}
     infer = bool(options.get("infer")) and options.get("form", "proper") == "proper"
     warped = isinstance(given := options.get("bandwidths"), Mapping) and "warp" in given
@@ -137,7 +141,7 @@ def read_rows(x: Side | None, y: Side, options: Any) -> Sample:
         atoms=options.get("atoms"), censored=options.get("censored"), infer=infer, warped=warped
     )
     sides = x and x._replace(basis=basis.get("x")), y._replace(basis=basis.get("y"))
-    return build_sample(*sides, options.get("weights"), options.get("groups"), options.get("lags"))
+    return bare_sample(*sides, options.get("weights"), options.get("groups"), options.get("lags"))
 
 
 def assemble(
@@ -187,11 +191,10 @@ def _no_lattice() -> str:
 
 def _params(bandwidth: Bandwidth, given: Any, key: str, checks: list[Any]) -> Any:
     argument, width = f"bandwidths[{key!r}]", len(bandwidth.kernels)
-    params = bandwidth.start
     if given is None:
-        return params
+        return bandwidth.start
     if isinstance(given, Mapping):
-        usual = bandwidth.in_units(params)
+        usual = bandwidth.in_units(bandwidth.start)
         named = per_column(given, bandwidth.block.columns, argument, False)
         given = [usual[k] if value is None else value for k, value in enumerate(named)]
     values = as_numbers(as_array(given, argument), argument)

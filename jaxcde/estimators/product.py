@@ -222,7 +222,7 @@ class ProductLattice(NamedTuple):
 
     def ratio(self, points: Any, robust: bool | None, slack: float) -> Term:
         model, columns = self.model, self.model.columns()
-        layouts = grid.layouts(columns, len(model.sample))
+        layouts = grid.layouts(columns, len(model.sample), model.sample.span)
         params = jnp.concatenate([model.params[key] for key in ("x", "y") if key in model.params])
         ways = [
             functools.partial(model.ratio, None, points, robust, slack, sizes) for sizes in layouts

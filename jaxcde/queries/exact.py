@@ -286,13 +286,13 @@ def covariates(model: Model, x: Data) -> Points:
 
 
 def exact(model: Model, x: Data) -> Exact:
-    model = check_density(model)
+    model = check_density(getattr(model, "queried", model))
     return Exact(covariates(model, x), model.proper, model)
 
 
 def with_last(model: Model, x: Data, last: Any) -> tuple[Exact, Any]:
     """A plain density's queries have no covariates, so their last argument arrives in x's place."""
-    if not check_density(model).sample.x.width and last is None:
+    if not check_density(getattr(model, "queried", model)).sample.x.width and last is None:
         x, last = None, x
     return exact(model, x), last
 

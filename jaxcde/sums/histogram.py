@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxcde.data.histogram import Bins
 from jaxcde.engine.arrays import epsilon
-from jaxcde.engine.lattice import windows
+from jaxcde.engine.lattice import UNCHECKED, windows
 from jaxcde.engine.linear import dot
 from jaxcde.engine.term import FAR
 from jaxcde.kernels.product import ProductKernel
@@ -93,7 +93,7 @@ def log_conditional(
 
 
 def read(values: Array, index: Array) -> Array:
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return values.at[index].get(**UNCHECKED)
 
 
 def _asking(values: Array) -> Array:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcde.engine import nearby
 from jaxcde.engine.problem import Problem, Shortlist, Terms
 from jaxcde.engine.term import Term
 from jaxcde.kernels.product import ProductKernel
@@ -91,17 +90,15 @@ class RatioSums:
         return problem.replace(shortlist=self._shortlist(good)), list(zip(guesses, good))
 
     def _shortlist(self, good: list[Array]) -> Shortlist:
-        tiles, kernels = self.sample.tiles, [factor.scored for factor in self.factors]
-        if tiles is None:
-            tiles = nearby.tiling(self.factors[1].kernel.data)
+        kernels = [factor.scored for factor in self.factors]
 
         def ceilings(probes: Any, boxes: Any) -> list[Array]:
             near, *others = (w.ceiling(p, q, b) for w, (p, q), b in zip(kernels, probes, boxes))
             return self._grouped(near, near + others[0], others)
 
         probes = [(f.points, query) for f, query in zip(self.factors, self.problem.queries)]
-        boxes = [nearby.boxes(kernel.data, tiles) for kernel in kernels]
-        return lax.stop_gradient(Shortlist([~g for g in good], tiles, probes, boxes, ceilings))
+        wanted, columns = [~each for each in good], [kernel.data for kernel in kernels]
+        return lax.stop_gradient(Shortlist(wanted, self.sample.tiles, probes, columns, ceilings))
 
 
 def _readings(factor: Factor, weights: Array, sizes: Iterator[int]) -> list[grid.Reading]:
