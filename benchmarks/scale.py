@@ -1,15 +1,16 @@
-"""Millions of rows, beside pyvinecopulib and KDEpy, with ranks and transfers included.
+"""From a thousand rows to millions, beside pyvinecopulib and KDEpy, with ranks and transfers included.
 
-python benchmarks/scale.py [copula] [grid] [growth] [three] [accuracy] [batches] [queries]
+python benchmarks/scale.py [sizes] [copula] [grid] [growth] [three] [accuracy] [batches] [queries]
 """
 
 import functools
+import itertools
+import subprocess
 import sys
 
 import jax
 import numpy as np
-from common import header, race, row, score, seconds, wavy
-from scipy import stats
+from common import LAWS, drawn, header, race, row, score, seconds, wavy
 
 import jaxcde as cde
 from jaxcde.model import moved_to
@@ -25,25 +26,45 @@ def tll(x, y):
     return pv.Bicop.from_data(pv.to_pseudo_obs(np.c_[x, y]), controls=controls)
 
 
+def fitted(name, law, n):
+    x, y = drawn(law, int(n))
+    return (
+        functools.partial(tll, x, y)
+        if name == "tll"
+        else functools.partial(cde.fit, x, y, getattr(cde, name))
+    )
+
+
+def fresh(*arguments):
+    """The first and the warm time, in a process that has compiled nothing."""
+    command = [sys.executable, __file__, "--fit", *map(str, arguments)]
+    return map(float, subprocess.check_output(command, text=True).split())
+
+
+def sizes():
+    counts = [1000, 3000, 10_000, 30_000, 100_000, 300_000, 1_000_000]
+    header("Warm `fit`, s: the median law and the slowest", *(f"{n:,}" for n in counts))
+    for name in ("double_kernel", "quantile_copula", "local_polynomial", "kernel_regression"):
+        times = ([race(fitted(name, law, n), rounds=1)[1][0] for law in LAWS] for n in counts)
+        row(f"`{name}`", *(f"{np.median(each):.2g}, {max(each):.2g}" for each in times))
+
+
 def copula():
-    x, y = wavy(10**7 if GPU else 10**6)
-    header(f"`fit`, n = {len(y):,}", "first call, s", "warm, s")
-    runs = {
-        e: functools.partial(cde.fit, x, y, getattr(cde, e))
-        for e in ("quantile_copula", "double_kernel")
-    }
-    if not GPU:
-        runs["pyvinecopulib's TLL"] = functools.partial(tll, x, y)
-    for name, first, warm in zip(runs, *race(*runs.values(), rounds=2)):
-        row(name, first, warm)
+    n = 10**7 if GPU else 10**6
+    header(f"`quantile_copula`, n = {n:,}", "first call, s", "warm, s", *["TLL, s"] * (not GPU))
+    for law in ["wavy"] if GPU else LAWS:
+        theirs = [] if GPU else [seconds(fitted("tll", law, n))]
+        row(law, *fresh("quantile_copula", law, n), *theirs)
 
 
 def grid():
     from KDEpy import FFTKDE
 
-    header("A density on a grid, n = 1,000,000", "warm, ms", "largest error over the peak")
-    for d, size in ((2, 256), (1, 1024)):
-        data, h = np.column_stack(wavy(10**6))[:, :d].copy(), 0.1
+    header(
+        "A density on a grid, n = 1,000,000", "ours, ms", "FFTKDE", "largest errors over the peak"
+    )
+    for (d, size), law in itertools.product(((2, 256), (1, 1024)), LAWS):
+        data, h = np.column_stack(drawn(law, 10**6))[:, -d:].copy(), 0.1
 
         def theirs(data=data, h=h, size=size):
             return FFTKDE(bw=h).fit(data).evaluate(size)
@@ -51,14 +72,12 @@ def grid():
         def ours(data=data, h=h, points=theirs()[0]):  # noqa: B008
             return cde.pdf(cde.kernel_density(data, bandwidths={"x": h}), points)
 
-        (points, values), model = theirs(), cde.kernel_density(data, bandwidths={"x": h})
-        some = np.argsort(-values)[: len(values) // 4][:: len(values) // 256]
-        exact = [stats.norm.pdf(p, data, h).prod(1).mean() for p in points[some]]
-        errors = [abs(np.asarray(v)[some] - exact).max() / max(exact) for v in (values, ours())]
-        _, times = race(theirs, ours, functools.partial(cde.pdf, model, points))
-        names = "FFTKDE", "`kernel_density` and `pdf`", "`pdf` alone"
-        for name, time, error in zip(names, times, [*errors, errors[1]]):
-            row(f"{d}-D, {len(values):,} points: {name}", time * 1e3, f"{error:.0e}")
+        times, (points, values) = race(ours, theirs, rounds=3)[1], theirs()
+        some = np.argsort(-values)[: len(values) // 4][:: len(values) // 64]
+        exact = [np.exp(-((p - data) ** 2).sum(1) / (2 * h * h)).mean() for p in points[some]]
+        exact = np.array(exact) / (2 * np.pi * h * h) ** (d / 2)
+        errors = (abs(np.asarray(v)[some] - exact).max() / max(exact) for v in (ours(), values))
+        row(f"{d}-D, {law}", *times * 1e3, ", ".join(f"{error:.0e}" for error in errors))
 
 
 def growth():
@@ -84,10 +103,12 @@ def growth():
 
 
 def three():
-    header("Bandwidths of x₁, x₂ and y, n = 200,000", "loss and gradient, warm s")
-    for *x, y in ((0.2, 0.2, 0.2), (0.12, 0.12, 0.12), (0.06, 0.25, 0.09), (0.05, 100, 0.085)):
-        model = cde.double_kernel(*wavy(200_000, 2), bandwidths={"x": x, "y": y})
-        row([*x, y], race(functools.partial(LOSS, model.params, model), rounds=1)[1][0])
+    header("`fit`, two covariates, n = 1,000,000", "first call, s", "warm, s")
+    other = np.random.default_rng(1).normal(size=10**6)
+    for name, law in itertools.product(("double_kernel", "quantile_copula"), list(LAWS)[:3]):
+        x, y = drawn(law, 10**6)
+        tune = functools.partial(cde.fit, np.c_[x, other], y + other / 2, getattr(cde, name))
+        row(f"`{name}`, {law}", *np.ravel(race(tune, rounds=1)))
 
 
 def accuracy():
@@ -148,6 +169,9 @@ def queries():
         row(f"`{name}`", *race(*(functools.partial(f, model, *a) for f, *a in asks), rounds=1)[1])
 
 
-STUDIES = ["copula", "grid", "growth", "three", "accuracy", "batches", "queries"]
-for study in sys.argv[1:] or STUDIES:
-    globals()[study]()
+STUDIES = ["sizes", "copula", "grid", "growth", "three", "accuracy", "batches", "queries"]
+if sys.argv[1:2] == ["--fit"]:
+    print(*np.ravel(race(fitted(*sys.argv[2:]), rounds=1)))
+else:
+    for study in sys.argv[1:] or STUDIES:
+        globals()[study]()

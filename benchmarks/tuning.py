@@ -1,6 +1,6 @@
-"""`fit` beside statsmodels' likelihood cross-validation, and searches under `vmap`.
+"""`fit` beside statsmodels' likelihood cross-validation and hdrcde, and searches under `vmap`.
 
-python benchmarks/tuning.py DATA_FOLDER [plain] [linear] [wage1] [batch]
+python benchmarks/tuning.py DATA_FOLDER [plain] [linear] [wage1] [batch] [parametric]
 """
 
 import functools
@@ -10,8 +10,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from common import header, race, row, score, seconds, split, wavy
-from statsmodels.nonparametric.kernel_density import KDEMultivariateConditional
+from common import LAWS, drawn, header, race, row, score, seconds, split, wavy
 
 import jaxcde as cde
 
@@ -19,6 +18,8 @@ COLD = "import common, jaxcde as cde; cde.fit(*common.wavy(2000), cde.double_ker
 
 
 def statsmodels(x, y, kinds):
+    from statsmodels.nonparametric.kernel_density import KDEMultivariateConditional
+
     found = []
     took = seconds(lambda: found.append(KDEMultivariateConditional(y, x, "c", kinds, bw="cv_ml")))
     return found[0], took
@@ -81,5 +82,18 @@ def batch():
         row(name, cold, warm)
 
 
-for study in sys.argv[2:] or ["plain", "linear", "wage1", "batch"]:
+def parametric():
+    """hdrcde's own grid has 15 x by 100 y. Its bandwidths follow a rule, as its search fails."""
+    header("`local_parametric`, n = 100, warm s", "`fit`", "`pdf` on a grid", "hdrcde on that grid")
+    for law in LAWS:
+        x, y = drawn(law, 100)
+        tune = functools.partial(cde.fit, x, y, cde.local_parametric)
+        grid = np.linspace(x.min(), x.max(), 15), np.linspace(y.min(), y.max(), 100)
+        ours = race(tune, functools.partial(cde.pdf, tune(), *grid, grid=True), rounds=3)[1]
+        rows = "\n".join(f"{a} {b}" for a, b in zip(x, y))
+        script = Path(__file__).parent / "peers" / "hdrcde.R"
+        row(law, *ours, float(subprocess.check_output(["Rscript", script], input=rows, text=True)))
+
+
+for study in sys.argv[2:] or ["plain", "linear", "wage1", "batch", "parametric"]:
     globals()[study]()

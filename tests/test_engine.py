@@ -22,6 +22,7 @@ needs_mosaic = pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="needs 
 LOSS = jax.value_and_grad(cde.loo_loss)
 X, Y = ref.data(300)
 LEVELS = np.arange(300) % 3
+WIDE, KINDS = np.random.default_rng(1).normal(size=(300, 40)), ["continuous"] * 40 + ["ordered"]
 MOSAIC_CASES = {
     "gaussian": lambda **o: cde.double_kernel(np.r_[X[1:], 20], Y, **o),
     "beta": lambda **o: cde.quantile_copula(X, Y, weights=abs(X), **o),
@@ -35,6 +36,7 @@ MOSAIC_CASES = {
     ),
     "regression": lambda **o: cde.kernel_regression(X, Y, degree=1, kernel="triangular", **o),
     "compact": lambda **o: cde.local_polynomial(X, Y, kernel="biweight", y_kernel="uniform", **o),
+    "wide": lambda **o: cde.double_kernel(np.c_[WIDE, LEVELS], Y, kinds=KINDS, **o),
 }
 
 
@@ -71,6 +73,27 @@ def test_streaming_gives_the_same_gradient(monkeypatch):
     jax.tree.map(functools.partial(assert_allclose, atol=1e-5), found, expected)
 
 
+@pytest.mark.parametrize(
+    "h", [1.0, 0.2, np.r_[0.004, np.ones(39)]], ids=["wide", "narrow", "steep"]
+)
+def test_many_columns_as_matrix_products(h):
+    """Narrow kernels underflow without a shift, and a steep one cancels in the product."""
+    x, weights = np.r_[WIDE[1:], 4 * WIDE[:1]], abs(X) * (LEVELS > 0)
+    model = cde.double_kernel(x, Y, weights=weights, bandwidths={"x": h, "y": 0.5})
+
+    def loss(log_h):
+        squares = ((np.c_[x, Y][:, None] - np.c_[x, Y]) / np.exp(log_h)) ** 2 / 2
+        near = np.where(np.eye(300) + (weights == 0), -np.inf, -squares[..., :-1].sum(-1))
+        above, below = (special.logsumexp(s, 1, weights) for s in (near - squares[..., -1], near))
+        return np.average(below - above, weights=weights) + log_h[-1] + np.log(2 * np.pi) / 2
+
+    log_h, steps = np.log(np.r_[h * np.ones(40), 0.5]), 1e-5 * np.eye(41)[[0, 7, 40]]
+    value, gradient = LOSS(model.params, model, robust=False)
+    assert_allclose(value, loss(log_h), rtol=2e-5)
+    slopes = [(loss(log_h + step) - loss(log_h - step)) / 2e-5 for step in steps]
+    assert_allclose(np.r_[gradient["x"], gradient["y"]][[0, 7, 40]], slopes, 2e-4, 2e-4)
+
+
 @pytest.mark.parametrize(("dtype", "atol"), [("float32", 1e-6), ("float64", 1e-13)])
 def test_normal_sum(dtype, atol):
     rng = np.random.default_rng(0)
@@ -105,8 +128,8 @@ def test_auto_takes_mosaic_on_hopper_only_for_cuda(monkeypatch):
 
 
 @needs_mosaic
-@pytest.mark.parametrize("name", ["gaussian", "beta", "mixed"])
-@pytest.mark.study("beta")
+@pytest.mark.parametrize("name", ["gaussian", "beta", "mixed", "wide"])
+@pytest.mark.study("beta", "wide")
 def test_mosaic_matches_xla(name, monkeypatch, recompile):
     if not dispatch.on_hopper():
         from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams

@@ -1,5 +1,7 @@
 """The lattice against exact sums, on every row and in every query."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -100,6 +102,32 @@ def test_equal_rows_do_not_drift():
     n = 10**6
     stencil = lattice.Stencil(jnp.zeros(n, "int32"), jnp.full(n, 0.3), jnp.ones(n, bool))
     assert_allclose(lattice.spread([stencil], jnp.ones(n), (6,)).sum(), n, rtol=1e-3)
+
+
+@pytest.mark.lenient
+def test_a_crowded_plane_is_spread_within_the_bound():
+    """Rows heaped at one place in their cell, so that no errors cancel."""
+    nodes, n = np.arange(64) / lattice.FINE, 3 * lattice.CROWDED * 64**2
+    kernel = np.exp(-((nodes[:, None] - nodes) ** 2) / 2)
+    spread = jax.jit(lambda stencils: lattice.spread(stencils, jnp.ones(n), (64, 64)))
+    for shares in (0.0, 0.999), (0.5, 0.5), (0.2, 0.9):
+        rows = [lattice.Stencil(jnp.full(n, 30), jnp.full(n, s), jnp.ones(n, bool)) for s in shares]
+        bump = np.outer(*(np.exp(-((nodes - (32 + s) / lattice.FINE) ** 2) / 2) for s in shares))
+        error = abs(kernel @ np.float64(spread(rows)) @ kernel / n - bump)
+        assert (error < 2 * lattice.ERROR * bump**0.5).all()
+
+
+def test_a_density_of_given_bandwidth_sorts_its_rows_only_for_a_loss():
+    x, y = ref.data(40_000)
+    rows, at = np.r_[np.c_[x, y][1:], [[30, 30]]], np.c_[np.r_[X[:20], 30], np.r_[Y[:20], 30.1]]
+    model = cde.kernel_density(rows, bandwidths={"x": 0.3})
+    expected = stats.norm.pdf(at[:, None], rows, 0.3).prod(2).mean(1)
+    assert_allclose(cde.pdf(model, at), expected, 1e-3)
+    assert "sample" not in vars(model)
+    eager = cde.kernel_density(rows, bandwidths={"x": 0.3}, basis=model.basis)
+    assert_allclose(model.sample.y.ties.gap, eager.sample.y.ties.gap, 1e-2)
+    assert np.array_equal(model.sample.copies.values, eager.sample.copies.values)
+    assert_allclose(pickle.loads(pickle.dumps(model)).bandwidths["x"], 0.3, 1e-6)
 
 
 def test_tiles_hold_every_row_once():

@@ -40,19 +40,18 @@ def lattice_pays(rows: int, pairs: float, axes: int, nodes: int) -> bool:
 
 def mosaic_obstacle(problem: Problem) -> str | None:
     """Why the Mosaic kernel cannot run this problem, if it cannot."""
-    leaves = jax.tree.leaves((problem.queries, problem.rows))
     if jax.__version_info__ < (0, 11):
         return "it needs JAX 0.11 or newer"
-    if any(leaf.dtype != jnp.float32 for leaf in leaves):
+    if any(leaf.dtype != jnp.float32 for leaf in jax.tree.leaves((problem.queries, problem.rows))):
         return "it runs in float32 only"
-    if isinstance(problem.pair, wide.WidePair):
-        too_many = problem.queries[0][0].shape[1] > MOSAIC_COLUMNS
-        leaves = jax.tree.leaves((problem.queries[1], problem.rows[1]))
-    else:
-        too_many = False
-    if too_many or any(leaf.ndim != 1 for leaf in leaves):
+    columns = problem.rows[0].shape[1] if wide.applies(problem) else 0
+    if columns > MOSAIC_COLUMNS or not _in_vectors(wide.narrow(problem) if columns else problem):
         return "the model has too many columns or levels for it"
     return None
+
+
+def _in_vectors(problem: Problem) -> bool:
+    return all(leaf.ndim == 1 for leaf in jax.tree.leaves((problem.queries, problem.rows)))
 
 
 def on_hopper() -> bool:
@@ -63,7 +62,7 @@ def on_hopper() -> bool:
 def _mosaic_sweep(problem: Problem) -> Any:
     from jaxcde.engine import mosaic, mosaic_wide  # Pallas is slow to import.
 
-    return (mosaic_wide if isinstance(problem.pair, wide.WidePair) else mosaic).sweep(problem)
+    return (mosaic_wide if wide.applies(problem) else mosaic).sweep(problem)
 
 
 def _uses_mosaic(problem: Problem) -> bool:
@@ -76,13 +75,12 @@ def _uses_mosaic(problem: Problem) -> bool:
 
 
 def _xla_sweep(problem: Problem) -> Any:
-    if isinstance(problem.pair, wide.WidePair):
+    if wide.applies(problem):
         return wide.sweep(problem)
-    narrow = all(leaf.ndim == 1 for leaf in jax.tree.leaves((problem.queries, problem.rows)))
     least = STREAM_SIZE if problem.count is None else PADDED_STREAM_SIZE
     large = min(length(problem.queries), length(problem.rows)) > least or problem.batched
     on_cpu = jax.default_backend() == "cpu"
-    return (xla.stream if narrow and large and on_cpu else xla.sweep)(problem)
+    return (xla.stream if _in_vectors(problem) and large and on_cpu else xla.sweep)(problem)
 
 
 def _sums(problem: Problem) -> list[Terms]:
@@ -93,7 +91,7 @@ def _sums(problem: Problem) -> list[Terms]:
         sweep = _mosaic_sweep
     else:  # This computation may yet run on the CPU.
         sweep = functools.partial(lax.platform_dependent, cuda=_mosaic_sweep, default=_xla_sweep)
-    if isinstance(problem.pair, wide.WidePair):
+    if wide.applies(problem):
         return wide.solve(problem, sweep)
     return xla.repair(problem, xla.unshifted(sweep(problem)))
 

@@ -137,19 +137,19 @@ def _by_moments(corner: Array, weights: Array, smooth: list[tuple[Array, int]], 
     def add_run(planes: Any, rows: Any) -> tuple[Any, None]:
         corner, weights, s, t = rows
 
-        def added(a: int, b: int, plane: Array) -> Array:
-            return plane.at[corner].add(weights * s**a * t**b, **UNCHECKED)
+        def added(k: tuple[int, int], plane: Array) -> Array:
+            return plane.at[corner].add(weights * s ** k[0] * t ** k[1], **UNCHECKED)
 
         # A higher moment counts for less, and so may drift over more runs.
-        fresh = {k: added(*k, jnp.zeros(size)) for k in powers if sum(k) < 2}
+        fresh = {k: added(k, jnp.zeros(size)) for k in powers if sum(k) < 2}
         fresh = lax.optimization_barrier(fresh)
-        return {k: p + fresh[k] if k in fresh else added(*k, p) for k, p in planes.items()}, None
+        return {k: p + fresh[k] if k in fresh else added(k, p) for k, p in planes.items()}, None
 
     def moments(*rows: Array) -> Any:
         zeros = dict.fromkeys(powers, jnp.zeros(size))
         return lax.scan(add_run, zeros, split(rows, RUN, "constant"))[0]
 
-    def to_nodes(planes: list[Array], stride: int) -> Array:
+    def to_nodes(planes: list[Array], stride: int) -> Any:
         lines = (sum(float(c) * plane for c, plane in zip(row, planes)) for row in series)
         return sum(jnp.pad(line, (k * stride, 0))[:size] for k, line in enumerate(lines))
 

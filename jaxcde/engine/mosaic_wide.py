@@ -24,7 +24,7 @@ TILE = 64  # Rows in one product.
 LINE = 64  # The 16-bit numbers in a swizzled line of shared memory.
 COLUMNS = 32  # Whose moments one warpgroup has the registers for.
 STAGES = 2
-SWIZZLED = plgpu.TilingTransform((8, LINE)), plgpu.SwizzleTransform(2 * LINE)
+SWIZZLED = plgpu.TilingTransform((8, LINE)), plgpu.SwizzleTransform(2 * LINE)  # type: ignore[abstract, unused-ignore]
 
 
 def sweep(problem: Problem) -> wide.Running:

@@ -81,7 +81,7 @@ def _(stage: Stage, primals: Any, tangents: Any) -> Any:
     extra_change = _dense(extra, within(total, len(leaves), float("inf")))
     directions += [({k: 1.0}, tangent) for k, tangent in loose.items()]
 
-    is_wide = isinstance(problem.pair, wide.WidePair)
+    is_wide = wide.applies(problem)
     simple = all(k < count and (leaves[k].ndim == 1 or (is_wide and k == RATES)) for k in loose)
     if len(directions) <= MAX_DIRECTIONS and simple and not getattr(problem.pair, "squared", ()):
         sums, changes = _in_one_pass(problem, directions)
@@ -93,7 +93,7 @@ def _(stage: Stage, primals: Any, tangents: Any) -> Any:
 
 def _in_one_pass(problem: Problem, directions: list[tuple[Tangents, Any]]) -> tuple[list, list]:
     whole, rates = problem, []
-    if is_wide := isinstance(problem.pair, wide.WidePair):
+    if is_wide := wide.applies(problem):
         problem, count = wide.narrow(whole), len(jax.tree.leaves(whole.queries))
         rates = [tangent for d, tangent in directions if RATES in d]
         directions = [

@@ -100,7 +100,7 @@ def vmap_in_tiles(
     at_once: Callable[[Any], int],
     together: Callable[[Any, int], Any],
 ) -> Any:
-    """The same function. Under `vmap`, `together(items, at_once(item))` answers if that is over 1."""
+    """The same function. Under `vmap`, `together` takes `at_once(item)` items at a time."""
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap

@@ -64,6 +64,10 @@ class WidePair:
         return peak, sums
 
 
+def applies(problem: Problem) -> bool:
+    return isinstance(problem.pair, WidePair)
+
+
 def solve(problem: Problem, sweep: Callable[[Problem], Running]) -> list[Terms]:
     """`sweep` gets scaled points for queries, and (scaled data, offsets, data) for rows."""
     ((points, rates), queries), (data, rows) = problem.queries, problem.rows

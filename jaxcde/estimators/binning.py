@@ -36,14 +36,16 @@ class Axis(NamedTuple):
         count = len(self.column.starts(self.places, self.width / fineness, self.resolution))
         return rounded_up(count if count > STRETCH * self.least else self.least, 2, 16)
 
-    def binned(self, fineness: float, size: int) -> tuple[Bins, float, float]:
+    def binned(self, fineness: float) -> tuple[Bins, float, float]:
         """With the widest bin's width, and the widest kernel that they serve."""
+        size = self.size(fineness)
         least = self.width / max(FINEST if size <= DENSE else FINEST_BANDED, 2 * fineness)
         starts = self.column.finest(
             self.places, self.width / fineness, self.resolution, size, least
         )
         first, last = self.places[starts], self.places[np.append(starts[1:], 0) - 1]
-        reach = (first[BLOCK:] - first[:-BLOCK]).min() / BAND if size > DENSE else np.inf
+        reach = (first[BLOCK:] - first[:-BLOCK]).min(initial=np.inf) / BAND
+        reach = reach if size > DENSE else np.inf
         # Heaps crowd the nodes, and the present width must stay allowed.
         return self.column.bins(starts, size), (last - first).max(), max(reach, 2 * self.width)
 
@@ -51,42 +53,38 @@ class Axis(NamedTuple):
 def histogram(model: Any) -> Histogram | None:
     """For a padded model on the host, if one with few enough cells resolves its bandwidths."""
     sample, keys = model.sample, {k: b for k, b in model.keys().items() if k in model.params}
-    table_keys = [key for key in TABLED if key in keys]
     axes = _axes(model, keys)
-    for fineness in (AIM * model.fineness, THRIFTY * model.fineness):
-        sizes = {name: axis.size(fineness) for name, axis in axes.items()}
-        shape = [
-            kernel.levels or sizes[key, k]
-            for key in table_keys
-            for k, kernel in enumerate(keys[key].kernels)
-        ]
-        cells = max(math.prod(shape), *(min(size, DENSE) * size for size in sizes.values()))
-        budget = max(min(MOST_CELLS, len(sample) ** 2 // PAIRS_A_CELL), DENSE**2)
-        if cells <= budget // (4 if fineness == AIM * model.fineness else 1) or cells <= DENSE**2:
-            break
-    else:
+    if (fineness := _affordable(model, axes)) is None:
         return None
-    bins: dict[str, list[Bins]] = {key: [] for key in keys}
-    low, high = (
-        {key: np.full(len(keys[key].kernels), end) for key in keys} for end in (-np.inf, np.inf)
-    )
+
+    def binned(key: str, k: int, levels: int) -> tuple[Bins, float, float]:
+        if levels:
+            return _levels(keys[key].block.values[:, k], sample.weights, levels), -np.inf, np.inf
+        bins, widest, reach = axes[key, k].binned(fineness)
+        return bins, math.log(widest * COARSEST * model.fineness + 1e-30), math.log(reach)
+
+    bins, low, high = {}, {}, {}
     for key, bandwidth in keys.items():
-        for k, kernel in enumerate(bandwidth.kernels):
-            if kernel.levels:
-                bins[key].append(
-                    _levels(bandwidth.block.values[:, k], sample.weights, kernel.levels)
-                )
-                continue
-            found, widest, reach = axes[key, k].binned(fineness, sizes[key, k])
-            bins[key].append(found)
-            low[key][k] = math.log(max(widest * COARSEST * model.fineness, 1e-30))
-            high[key][k] = math.log(reach)
-    cell = np.ravel_multi_index([each.index for key in table_keys for each in bins[key]], shape)
-    table = np.bincount(cell, sample.weights, math.prod(shape)).reshape(shape)
-    own = np.bincount(sample.copies.values, sample.weights)[sample.copies.values]
-    return Histogram(
-        bins, table, own, (low, high), {k: model.params[k] for k in keys if k not in table_keys}
-    )
+        found, *limits = zip(*(binned(key, k, c.levels) for k, c in enumerate(bandwidth.kernels)))
+        bins[key], (low[key], high[key]) = list(found), np.array(limits)
+    tabled = [each for key in TABLED for each in bins.get(key, ())]
+    shape, copies = [len(each.nodes) for each in tabled], sample.copies.values
+    cells = np.ravel_multi_index([each.index for each in tabled], shape)
+    table = np.bincount(cells, sample.weights, math.prod(shape)).reshape(shape)
+    frame = {key: model.params[key] for key in keys if key not in TABLED}
+    return Histogram(bins, table, np.bincount(copies, sample.weights)[copies], (low, high), frame)
+
+
+def _affordable(model: Any, axes: dict[tuple[str, int], Axis]) -> float | None:
+    """The bins to a kernel's width: as many as are aimed at if that is cheap, or else fewer."""
+    budget = min(MOST_CELLS, len(model.sample) ** 2 // PAIRS_A_CELL)
+    for fineness, most in ((AIM * model.fineness, budget // 4), (THRIFTY * model.fineness, budget)):
+        sizes = {name: axis.size(fineness) for name, axis in axes.items()}
+        cells = math.prod(size for (key, _), size in sizes.items() if key in TABLED)
+        kernels = max(min(size, DENSE) * size for size in sizes.values())
+        if max(cells * level_count(model.columns()), kernels) <= max(most, DENSE**2):
+            return fineness
+    return None
 
 
 def _axes(model: Any, keys: Any) -> dict[tuple[str, int], Axis]:

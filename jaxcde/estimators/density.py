@@ -32,7 +32,7 @@ PLAIN_OPTIONS = {"bandwidths", "kernel", "engine"}
 class KernelDensity(PlainDensity, ProductEstimator):
     """A double kernel with no covariates, whose response the user calls x."""
 
-    @functools.cached_property
+    @functools.cached_property  # type: ignore[misc]
     def sample(self) -> Sample:  # type: ignore[override]
         """Only a `deferred` model comes here, when it is first asked for more than a query."""
         bare = self.queried.sample
@@ -92,11 +92,11 @@ def kernel_density(
             return assemble(KernelDensity, sample, settings, options, tilted=tilted).checked()
         return variable_density(sample, settings, options, matrix, widths, tilted)
 
-    given = options.get("bandwidths")
+    given: Any = options.get("bandwidths")
     fixed = isinstance(given, Mapping) and list(given) == ["x"]
     fixed = fixed and not isinstance(given["x"], Mapping | None) and set(options) <= PLAIN_OPTIONS
     fixed &= matrix is None and widths is None
     sample = read_bare(None, side._replace(any_scale=fixed), options)
     if fixed and len(sample) > MANY_ROWS and plain(sample, given):
-        return make(sample, options).deferred()
+        return make(sample, options).deferred()  # type: ignore[union-attr]
     return as_recorded(KernelDensity, make, surveyed(sample), options)

@@ -78,7 +78,7 @@ class KernelRegression(Smoother):
             return self._fit().left_out(lambda _, row: [Term(0.0, v) for v in row], sides, [], sums)
         cells, empty = tuple(bins.index for bins in histogram.bins["x"]), 0 * histogram.table
         tables = [empty.at[cells].add(self.sample.row_weights * column) for column in y.T]
-        targets = [([], table, histogram.own * column) for table, column in zip(tables, y.T)]
+        targets: Any = [([], table, histogram.own * column) for table, column in zip(tables, y.T)]
         return self._fit().binned(self.smoothings("x"), targets)
 
     def left_out(self, rows: Rows | None, robust: bool) -> Array:

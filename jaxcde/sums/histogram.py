@@ -92,7 +92,7 @@ def log_conditional(
     return norms + jnp.log(jnp.maximum(above, LEAST**2)) - jnp.log(jnp.maximum(below, LEAST))
 
 
-def read(values: Array, index: Array) -> Array:
+def read(values: Array, index: Any) -> Array:
     return values.at[index].get(**UNCHECKED)
 
 
