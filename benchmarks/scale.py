@@ -1,4 +1,4 @@
-"""From a thousand rows to millions, beside pyvinecopulib and KDEpy, with ranks and transfers included.
+"""From a thousand rows to millions, from host arrays, beside pyvinecopulib and KDEpy.
 
 python benchmarks/scale.py [sizes] [copula] [grid] [growth] [three] [accuracy] [batches] [queries]
 """

@@ -11,6 +11,7 @@ from jaxcde.engine.arrays import namespace
 from jaxcde.inference.bootstrap import Scheme, draw
 
 POOLS = 2048
+ANSCOMBE = 3 / 8  # Added to a count, it steadies the variance of its square root.
 
 
 def noise(key: Array, draws: int, size: int, count: Array, scheme: Scheme) -> Array:

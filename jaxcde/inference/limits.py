@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxcde.inference.deviations import reaches, student
+from jaxcde.inference.deviations import ANSCOMBE, reaches, student
 from jaxcde.inference.outcomes import Outcome
 
 Grid = Float[np.ndarray, "values points"]
@@ -26,7 +26,7 @@ class Means(NamedTuple):
     @property
     def error(self) -> Grid:
         """The standard error, which an empty window must not bring to 0."""
-        floor = 3 / 8 * (self.squares * self.outcome.unit) ** 2
+        floor = ANSCOMBE * (self.squares * self.outcome.unit) ** 2
         return np.sqrt((self.influence**2).sum(0) + floor + 1e-300)
 
     @property

@@ -18,7 +18,7 @@ from jaxcde.engine.programs import program
 from jaxcde.engine.tiles import map_tiles, split, tile_size
 from jaxcde.inference.bootstrap import Scheme
 from jaxcde.inference.curves import Band, holding
-from jaxcde.inference.deviations import Deviations, student
+from jaxcde.inference.deviations import ANSCOMBE, Deviations, student
 from jaxcde.inference.pilot import Pilot, bumps
 
 QUANTILE_GRID = 400
@@ -88,7 +88,7 @@ class _Limits:
             alone = weighted_sum(weights * weights, (terms - value) ** 2).sum()
             squares *= jnp.maximum(variance.sum() / (alone + 1e-30), 1)
         count = squares * unit + 1e-18
-        ratios = deviations / jnp.sqrt(variance + 3 / 8 * count**2)
+        ratios = deviations / jnp.sqrt(variance + ANSCOMBE * count**2)
         return (
             value,
             count + 0 * value,
@@ -117,8 +117,8 @@ class _Limits:
         """On the square-root scale of a Poisson count."""
         kernels = functools.partial(bumps, self.sample.y, self.pilot.y_params)
         value, count, c = self._on_grid(kernels, points, asked)
-        root, block = jnp.sqrt(jnp.maximum(value, 0) / count + 3 / 8), self.sample.y
-        ends = (count * (jnp.maximum(root + side * c / 2, 0) ** 2 - 3 / 8) for side in (-1, 1))
+        root, block = jnp.sqrt(jnp.maximum(value, 0) / count + ANSCOMBE), self.sample.y
+        ends = (count * (jnp.maximum(root + side * c / 2, 0) ** 2 - ANSCOMBE) for side in (-1, 1))
         discrete = block.counts or all(column.levels for column in block.columns)
         most = jnp.where(discrete | block.at_atoms(points).any(1), block.scale.prod(), jnp.inf)
         lower, upper = (jnp.clip(end, 0, most) * jnp.exp(-block.log_scale) for end in ends)
@@ -187,7 +187,7 @@ class _Limits:
 
 def _binomial(value: Array, count: Array, c: Array) -> tuple[Array, Array]:
     """Limits for a share of 1/count rows, on the arcsine scale."""
-    pad = 3 / 8 * count
+    pad = ANSCOMBE * count
     angle = jnp.arcsin(jnp.sqrt((jnp.clip(value, 0, 1) + pad) / (1 + 2 * pad)))
     angles = (jnp.clip(angle + side * c / 2 * jnp.sqrt(count), 0, jnp.pi / 2) for side in (-1, 1))
     lower, upper = (jnp.clip(jnp.sin(a) ** 2 * (1 + 2 * pad) - pad, 0, 1) for a in angles)

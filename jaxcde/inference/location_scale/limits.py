@@ -16,7 +16,7 @@ from jaxcde.engine.linear import dot
 from jaxcde.engine.shapes import Scalar
 from jaxcde.engine.tiles import map_items
 from jaxcde.estimators.recorded import Recorded
-from jaxcde.inference.deviations import reaches
+from jaxcde.inference.deviations import ANSCOMBE, reaches
 from jaxcde.inference.location_scale.pilot import Local, Pilot
 from jaxcde.inference.location_scale.shape import NODES
 
@@ -46,7 +46,7 @@ class Sensitivity(NamedTuple):
     @property
     def variance(self) -> Scalar:
         """That the shape adds, with a floor for where there are no rows."""
-        return (self.terms**2).sum(-1) + 3 / 8 * self.step**2
+        return (self.terms**2).sum(-1) + ANSCOMBE * self.step**2
 
 
 Linear = tuple[Scalar, dict[str, Sensitivity]]
