@@ -77,7 +77,11 @@ FUNCTIONS = {
     "bootstrap, 10 draws": lambda m, x, y: cde.bootstrap(KEY, m, first_mean, 10),
     "certainty_band": banded(cde.certainty_band),
     "confidence_band": banded(cde.confidence_band),
+    "expected_shortfall": lambda m, x, y: given(cde.predict)(m, x, y).expected_shortfall(0.9),
+    "effect": lambda m, x, y: cde.effect(KEY, m, 0, x[:3]),
     "independence_test": lambda m, x, y: cde.independence_test(KEY, m),
+    "log_score": paired(diagnostics.log_score),
+    "coverage": paired(diagnostics.coverage),
     "crps": paired(diagnostics.crps),
     "pit": paired(diagnostics.pit),
     "conformal_set": lambda m, x, y: diagnostics.conformal_set(

@@ -180,6 +180,13 @@ def test_many_orders_of_magnitude(name, slope, sd):
         assert diagnostics.log_score(model, NEW_X, y[N:]) + truth < (0.1 if slope == 1 else 0.2)
 
 
+def test_far_tails_do_not_swamp_the_spread_on_a_steep_scale():
+    at = np.array([-1.0, 0, 1])
+    model = cde.fit(X, np.exp(X + 2 * E), ESTIMATORS["default"])
+    ratios = cde.variance(model, at) ** 0.5 / stats.lognorm.std(2, scale=np.exp(at))
+    assert (abs(np.log(ratios)) < np.log(3)).all()
+
+
 @pytest.mark.study
 def test_the_copula_has_no_holes_in_a_long_tail():
     y = np.exp(ALL_X + 2 * ALL_E)

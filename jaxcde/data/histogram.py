@@ -61,6 +61,8 @@ class SortedColumn:
         self, places: np.ndarray, width: float, resolution: Any, size: int, least: float
     ) -> np.ndarray:
         """The `starts` of the narrowest bins that fit `size` nodes, down to the `least` width."""
+        if len(best := self.starts(places, least, resolution)) <= size:
+            return best
         while len(best := self.starts(places, width, resolution)) > size:
             width *= REFINE
         while width > least and len(best) * REFINE < size:

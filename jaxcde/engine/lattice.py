@@ -96,7 +96,10 @@ def off_lattice(off: Array, room: int) -> tuple[Array, Array, Array]:
 
 def spread(stencils: Sequence[Stencil], weights: Array, shape: tuple[int, ...]) -> Array:
     """Weights on the nodes that stand in for the rows' under any smooth function."""
-    weights, size = jnp.where(math.prod(each.on for each in stencils), weights, 0), math.prod(shape)
+    weights, size = (
+        jnp.where(jnp.stack([each.on for each in stencils]).all(0), weights, 0),
+        math.prod(shape),
+    )
     corner, strides = _corners(stencils, shape)
     smooth = [(s.share - 0.5, k) for s, k in zip(stencils, strides) if s.share is not None]
     if len(smooth) == 2 and len(weights) > CROWDED * size:
@@ -104,7 +107,9 @@ def spread(stencils: Sequence[Stencil], weights: Array, shape: tuple[int, ...]) 
 
     def add(stencils: Sequence[Stencil], block: Array) -> Array:
         for stencil in stencils:
-            block = block[..., None, :] * jnp.stack([w * stencil.on for w in stencil.weights()])
+            block = block[..., None, :] * jnp.stack(
+                [jnp.where(stencil.on, w, 0) for w in stencil.weights()]
+            )
         axes, corners = tuple(range(len(shape))), jnp.stack([each.start for each in stencils], 1)
         layout = lax.ScatterDimensionNumbers(axes, (), axes)
         return lax.scatter_add(jnp.zeros(shape), corners, block, layout, mode="promise_in_bounds")

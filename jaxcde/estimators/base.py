@@ -154,8 +154,10 @@ class Estimator(Smoother, DensityModel):
         It is near 1 but at the edge of the data. So in a large sample it is taken at every outer
         row and at ever fewer inner ones, and interpolated between them.
         """
-        if self.sample.histogram is not None or (rows is not None and self.large):
-            # Here it is all but 1, and so many tables would take hours.
+        searching = self.sample.histogram is not None or rows is not None
+        if (
+            searching and self.large
+        ):  # Here it is all but 1, and tables would take most of the time.
             return math.log1p(TAIL)
 
         def integrator(model: Estimator) -> Callable[[Row], Scalar]:

@@ -218,8 +218,7 @@ class Smoother(Model):
     @property
     def large(self) -> bool:
         """Whether "auto" spares it an exact sum over all pairs."""
-        many = len(self.sample) > searched_rows() and self.sample.histogram is None
-        return self.settings.engine == "auto" and many
+        return self.settings.engine == "auto" and len(self.sample) > searched_rows()
 
     def columns(self) -> list[ColumnKernel]:
         return [
@@ -303,7 +302,7 @@ class Smoother(Model):
             restarts=[self.params | start for start in (narrow, *apart)],
             surrogate=surrogate,
             batch_surrogate=surrogate,
-            batched=self.large,
+            batched=self.large and self.sample.histogram is None,
             floor=tree(
                 {key: xp.maximum(low[key], b.floor) for key, b in tuned.items()}, -SHAPE_LIMIT
             ),

@@ -23,8 +23,10 @@ SHARES = (-1.0, -0.8, 0.8, 0.8, -2.5)
 OFFSETS, LOG_WIDTHS = (-0.2, 0.2, 0), (-0.05, -0.05, 0.8)  # Of the normals.
 TAILS, TAIL_WIDTHS = (1e-3, 2e-5), (2.5, 14.5)
 TAIL_VARIANCE = 0.05  # The most that one may add to the second moment of y, on a log scale.
+NODE_VARIANCE, RARE = 0.3, 0.005  # The same for a wide kernel of no more than that weight.
 DAMPING = 3  # Of an anchor's weight, for each factor e between its mean and that here, past one.
 SHORTEST_TAIL = 1.5  # In scales, as are the `TAIL_WIDTHS` that add to it.
+STEEP_TAIL = 1.3  # A wider one's moments would hang on the least error in a steep scale.
 DISTRUST = (4, 4, 0, 0, 0)  # How fast each share falls with the doubt.
 WIDE = (0, 1, 0, 0, 0)
 SCALE_STEP, SHARE_STEP, OFFSET_STEP, WIDE_STEP = 0.6, 1.5, 0.3, 0.75  # For a setting of 1.
@@ -178,6 +180,20 @@ def _wide(params: Array, local: Local, nodes: Nodes, rule: Scalar) -> Components
     return Components(weights, nodes.places, nodes.widths**2 + widths**2)
 
 
+def _steep(skew: Scalar) -> Scalar:
+    """From 0 to 1, as the spread of log y goes from 1 to 1.5."""
+    return jnp.clip(2 * (abs(skew) - 1), 0, 1)
+
+
+def _thinned(wide: Components, centre: Scalar, scale: Scalar, skew: Scalar) -> Components:
+    """On a steep logarithmic scale, one rare node would make nearly all of y's second moment."""
+    steps = (wide.means - centre) / scale + skew * (wide.variances / scale**2 - 1)
+    surplus = 2 * skew * steps + jnp.log(wide.weights / NODE_VARIANCE + 1e-30)
+    applies = _steep(skew) * jnp.clip(2 - wide.weights / RARE, 0, 1)
+    kept = jnp.exp(-jax.lax.stop_gradient(applies * jnp.maximum(surplus, 0)))
+    return wide._replace(weights=_normalised(wide.weights * kept))
+
+
 def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> Mixed:
     """The components, as `Normals` takes them. With few `rows`, the kernels start wider."""
     kriged, rule = local.kriged, jnp.minimum(rows, len(nodes.shares) + 0.0) ** -0.2
@@ -193,7 +209,8 @@ def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> M
     known = (local.noise * jnp.exp(log_scale + SCALE_STEP * own.scale)) ** 2 * (1 + local.leverage)
     scale = jnp.sqrt(known + local.doubt)
     near = _near(own, local, nearness, centre, scale, rule)
-    wide = _wide(params["wide"], local, nodes, rule)
+    skew = jax.lax.stop_gradient(local.curvature * scale)
+    wide = _thinned(_wide(params["wide"], local, nodes, rule), centre, scale, skew)
     # Kernels cannot extrapolate, so they give way where there is doubt. Nor may the wide ones
     # swamp the variance where x predicts closely.
     excess = dot(wide.weights, (wide.means - centre) ** 2 + wide.variances) / scale**2
@@ -201,8 +218,8 @@ def mix(params: dict[str, Array], local: Local, nodes: Nodes, rows: Scalar) -> M
     shares = jax.nn.softmax(np.array(SHARES) + SHARE_STEP * shares - penalties) * (1 - sum(TAILS))
 
     # On a logarithmic scale the tails are long already, and wider ones would swamp the moments.
-    skew = jax.lax.stop_gradient(local.curvature * scale)
     tails = SHORTEST_TAIL + 1 / (1 / np.array(TAIL_WIDTHS) + abs(skew))
+    tails /= 1 + (tails / STEEP_TAIL - 1) * _steep(skew)
     surplus = jnp.maximum(2 * skew**2 * (tails**2 - 1) - np.log(TAIL_VARIANCE / np.array(TAILS)), 0)
     offsets = jnp.append(
         np.array(OFFSETS) + OFFSET_STEP * offsets, -surplus * skew / (2 * skew**2 + 1e-6)
