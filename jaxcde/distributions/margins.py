@@ -86,14 +86,18 @@ class Margin(NamedTuple):
         return invert(self.cdf, levels, start, knots[k - 1], knots[k], sd)
 
 
-def smooth_cdf(column: ProductKernel, weights: Array, method: str) -> Callable[[Array], Array]:
-    """The integral of one column's kernel density."""
-    (kernel,), (param,), rows = column.kernels, column.params, column.data[:, 0]
-    total = (weights * column.mass()).sum()
+def running_sum(column: ProductKernel, weights: Array, method: str) -> Any:
+    """The `cumulative` of one column's kernels, before any mirroring."""
+    (kernel,), (param,) = column.kernels, column.params
+    base = kernel.base if isinstance(kernel, Reflected) else kernel
+    return cumulative(column.data[:, 0], weights, base, param, method)
+
+
+def smooth_cdf(column: ProductKernel, weights: Array, running: Any) -> Callable[[Array], Array]:
+    """The integral of one column's kernel density, from its `running_sum`."""
+    (kernel,), total = column.kernels, (weights * column.mass()).sum()
     if isinstance(kernel, Reflected):
-        running = cumulative(rows, weights, kernel.base, param, method)
         return lambda points: kernel.fold(running, points) / total
-    running = cumulative(rows, weights, kernel, param, method)
     return lambda points: running(points) / total
 
 

@@ -20,7 +20,7 @@ from jaxcde.kernels.product import ProductKernel
 from jaxcde.sums.binned import BinnedKernel
 
 MAX_EXPECT_COLUMNS = 6
-NODES = 4096  # They stand in for the rows in a table, if those are 16 times as many.
+NODES = 4096  # They stand in for the rows in a table, if those are 4 times as many.
 BRACKETS = 48
 
 
@@ -41,7 +41,7 @@ class Mixture(Density):
         """From a lattice if the sample is large, unless too many rows are off it."""
         column, *others = self.kernel.kernels
         even = column.gridded and not column.levels and self.kernel.params.ndim == 1
-        if others or not even or len(self.weights) <= 16 * NODES:
+        if others or not even or len(self.weights) <= 4 * NODES:
             return ask(self)
         binned = BinnedKernel(self.kernel, jnp.ones(len(self.weights)), NODES)
         few = Mixture(Term(0.0, binned.spread(self.weights)), binned.kernel, None, True)

@@ -6,6 +6,7 @@ outliers cost nothing, and the series is cut at the rounding error.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -81,7 +82,7 @@ class NormalTable(Pytree):
     """
 
     values: Array
-    boxes: NormalSum
+    boxes: Any  # A `NormalSum`, unless it is known to be of no use.
     overflows: Array
     sd: Array
 
@@ -89,8 +90,20 @@ class NormalTable(Pytree):
         def read(table: NormalTable, points: Array) -> Array:
             return gather([_stencil(points.ravel(), table.sd)], table.values).reshape(points.shape)
 
+        if self.boxes is None:
+            return read(self, points)
         ways = map(jax.checkpoint, (lambda table, points: table.boxes(points), read))
         return lax.cond(batch_max(self.overflows), *ways, self, points)
+
+
+def pruned(tree: Any) -> Any:
+    """Concrete tables that hold all their rows drop their boxes, which are slow to compile."""
+
+    def prune(node: Any) -> Any:
+        fits = isinstance(node, NormalTable) and not np.asarray(node.overflows).any()
+        return node.replace(boxes=None) if fits else node
+
+    return jax.tree.map(prune, tree, is_leaf=lambda node: isinstance(node, NormalTable))
 
 
 def _stencil(points: Array, sd: Array) -> Stencil:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,20 @@ from jaxcde.data.arguments import choose
 from jaxcde.data.histogram import SortedColumn
 from jaxcde.data.sample import Sample
 from jaxcde.distributions.knots import Domain, domain_of
-from jaxcde.distributions.margins import Margin, Warped, cumulative, smooth_cdf, transform
+from jaxcde.distributions.margins import (
+    Margin,
+    Warped,
+    cumulative,
+    running_sum,
+    smooth_cdf,
+    transform,
+)
 from jaxcde.distributions.mixture import Mixture
+from jaxcde.engine.arrays import plain
+from jaxcde.engine.gauss import pruned
 from jaxcde.engine.lattice import FEWEST_ROWS
 from jaxcde.engine.modes import usual_modes
+from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Data, PerRow
 from jaxcde.engine.term import Term
@@ -52,13 +62,27 @@ def unit_kernel(base: ColumnKernel, boundary: str | None) -> ColumnKernel:
     return adapted(base, 0.0, 1.0, UNIFORM_SD)
 
 
+class Ranked(NamedTuple):
+    """The running sums behind the margins, and the rows on the copula's axes."""
+
+    x: Any
+    y: list[Any]
+    u: Any = None
+    v: Any = None
+
+
 class QuantileCopula(ProductEstimator):
     """Continuous columns, and an ordered response, go through their margins. Others do not."""
 
     margin_kernel: ColumnKernel = static()
     boundary: str | None = static()
+    common: Any = dataclasses.field(default=None, kw_only=True)  # Its `Ranked`, once `prepared`.
     response_key = "margin"
     warp_gain, warps_margin = 0.03, True
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"margin_kernel": self.margin_kernel, "boundary": self.boundary}
 
     @property
     def _x_ranked(self) -> np.ndarray:
@@ -106,29 +130,41 @@ class QuantileCopula(ProductEstimator):
         params = jnp.where(self._x_ranked, share, self.params["x"])
         return ProductKernel(keys["x_margin"].kernels, params, self.sample.x.values)
 
-    def _ranks(self, rows: Array) -> Callable[[Array], Array]:
-        running, size = cumulative(rows, self.sample.row_weights, None, rows), self.sample.size
-        return lambda points: running(points) * (size / (size + 1) / self.sample.row_weights.sum())
-
     @property
     def _method(self) -> str:
         rough = self.settings.engine in ("auto", "lattice") and len(self.sample) > FEWEST_ROWS
         return "lattice" if rough else "series"
 
-    def x_transform(self) -> Callable[[Array], Array]:
-        """The map of (..., d) covariates onto the copula's axes."""
-        columns, weights, size = (
-            np.flatnonzero(self._x_ranked),
-            self.sample.row_weights,
-            self.sample.size,
+    def running_sums(self) -> Ranked:
+        weights, columns = self.sample.row_weights, np.flatnonzero(self._x_ranked)
+        kernel, own = self.margin_kernel if self.proper else None, self.kernel("margin")
+
+        def of_y(column: ProductKernel) -> Any:
+            if self.proper:
+                return running_sum(column, self._seen(weights), self._method)
+            return cumulative(column.data[:, 0], weights, None, column.params)
+
+        of_x = jax.vmap(lambda rows, p: cumulative(rows, weights, kernel, p, self._method), (1, 0))
+        sides = self.sample.x.values[:, columns], self.held["x_margin"][columns]
+        smooth = [column.continuous for column in self.sample.y.columns]
+        return Ranked(
+            of_x(*sides) if len(columns) else None,
+            [of_y(own.column(k)) if flag else None for k, flag in enumerate(smooth)],
         )
+
+    def prepared(self) -> Self:
+        return self.replace(common=pruned(_ranked(self))) if plain(self) else self
+
+    @property
+    def _rank_scale(self) -> Array:
+        size = self.sample.size
+        return (1 if self.proper else size / (size + 1)) / self.sample.row_weights.sum()
+
+    def x_transform(self, running: Any) -> Callable[[Array], Array]:
+        """The map of (..., d) covariates onto the copula's axes."""
+        columns, scale = np.flatnonzero(self._x_ranked), self._rank_scale
         if not len(columns):
             return lambda points: points
-        kernel = self.margin_kernel if self.proper else None
-        running = jax.vmap(
-            lambda rows, param: cumulative(rows, weights, kernel, param, self._method), (1, 0)
-        )(self.sample.x.values[:, columns], self.held["x_margin"][columns])
-        scale = (1 if self.proper else size / (size + 1)) / weights.sum()
 
         def to_copula(points: Array) -> Array:
             sums = jax.vmap(lambda f, t: f(t), (0, -1), -1)(running, points[..., columns])
@@ -140,13 +176,13 @@ class QuantileCopula(ProductEstimator):
         """A margin leaves censored rows out."""
         return weights * (self.sample.censored == 0) if self.sample.sides else weights
 
-    def response(self) -> tuple[ProductKernel, list[Margin | None]]:
+    def response(self, ranked: Ranked) -> tuple[ProductKernel, list[Margin | None]]:
         """The kernel on the copula's y axes, and the margin behind each."""
         own, unit_kernels = self.kernel("margin"), list(self.keys()["y"].kernels)
         margins: list[Margin | None] = []
-        for k, ranked in enumerate(self._y_ranked):
+        for k, running in enumerate(ranked.y):
             column = own.column(k)
-            if not ranked:
+            if not self._y_ranked[k]:
                 margins.append(None)
             elif levels := column.kernels[0].levels:
                 weights = Term(0.0, self.sample.probabilities).normalised(column.mass())
@@ -160,10 +196,11 @@ class QuantileCopula(ProductEstimator):
                 )
             elif self.proper:
                 seen = self._seen(self.sample.row_weights)
-                margins.append(Margin(column, smooth_cdf(column, seen, self._method)))
+                margins.append(Margin(column, smooth_cdf(column, seen, running)))
             else:
-                margins.append(Margin(column, self._ranks(column.data[:, 0])))
-        return ProductKernel(unit_kernels, self.params["y"], transform(margins, own.data)), margins
+                margins.append(Margin(column, lambda t, f=running: f(t) * self._rank_scale))
+        rows = transform(margins, own.data) if ranked.v is None else ranked.v
+        return ProductKernel(unit_kernels, self.params["y"], rows), margins
 
     def _domain(self, k: int, margin: Margin | None) -> Domain | None:
         """Fine enough for the margin's kernel and for the copula's, where G is steepest."""
@@ -182,8 +219,10 @@ class QuantileCopula(ProductEstimator):
         return domain_of(margin.kernel, self.sample.live, finest if self.proper else finest / 8)
 
     def factors(self) -> Factors:
-        to_u, (y, margins) = self.x_transform(), self.response()
-        x = dataclasses.replace(self.kernel("x"), data=to_u(self.sample.x.values))
+        ranked = self.common or self.running_sums()
+        to_u, (y, margins) = self.x_transform(ranked.x), self.response(ranked)
+        rows = to_u(self.sample.x.values) if ranked.u is None else ranked.u
+        x = dataclasses.replace(self.kernel("x"), data=rows)
         return Factors(x, y, to_u, functools.partial(transform, margins), tuple(margins))
 
     def in_y(self, factors: Factors) -> Callable[[Mixture, PerRow, Floors, Any], Warped]:
@@ -221,7 +260,7 @@ class QuantileCopula(ProductEstimator):
         bins = self.sample.histogram.bins  # x's margin is held, so its own nodes will do for it.
         source = bins.get(margin, bins[key])[k]
         kernel = dataclasses.replace(self.kernel(margin).column(k), data=source.nodes[:, None])
-        cdf = smooth_cdf(kernel, source.weights, "sum")
+        cdf = smooth_cdf(kernel, source.weights, running_sum(kernel, source.weights, "sum"))
         return dataclasses.replace(column, data=jnp.clip(cdf(column.data), 0, 1))
 
     def binned_left_out(self) -> Array:
@@ -235,6 +274,13 @@ class QuantileCopula(ProductEstimator):
         if ordered or not self.margin_kernel.gridded:
             return "a copula needs Gaussian margins for it, and no ordered response"
         return super().grid_obstacle()
+
+
+@program()
+def _ranked(model: QuantileCopula) -> Ranked:
+    running = model.running_sums()
+    factors = model.replace(common=running).factors()
+    return running._replace(u=factors.x.data, v=factors.y.data)
 
 
 @usual_modes()
