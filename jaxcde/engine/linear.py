@@ -1,5 +1,7 @@
 """Exact products, and inverses of small symmetric matrices."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,15 +30,35 @@ def inverse(matrix: Float[Array, "*batch p p"]) -> Float[Array, "*batch p p"]:
     leaves a regular matrix exact.
     """
     index = jnp.arange(matrix.shape[-1])
-    floors = epsilon() ** 0.6 * abs(jnp.diagonal(matrix, axis1=-2, axis2=-1)) + epsilon() ** 2
+    diagonal = jnp.diagonal(matrix, axis1=-2, axis2=-1)
     for k in range(len(index)):
-        pivot = matrix[..., k, k]
-        pivot = jnp.where(abs(pivot) > floors[..., k], pivot, floors[..., k])
+        pivot = _raised(matrix[..., k, k], diagonal[..., k])
         row = jnp.where(index == k, -1, matrix[..., k, :])
         crossed = (index == k) | (index == k)[:, None]
         outer = row[..., :, None] * (row / pivot[..., None])[..., None, :]
         matrix = jnp.where(crossed, 0, matrix) - outer
     return -matrix
+
+
+def first_of_inverse(upper: dict[tuple[int, int], Array], size: int) -> list[Array]:
+    """The first row of `inverse`, for tiny matrices whose entries are long vectors."""
+    right: list[Any] = [1.0] + [0.0] * (size - 1)
+    entries, pivots = dict(upper), []
+    for k in range(size):
+        pivots.append(_raised(entries[k, k], upper[k, k]))
+        for a in range(k + 1, size):
+            ratio = entries[k, a] / pivots[k]
+            right[a] -= ratio * right[k]
+            entries |= {(a, b): entries[a, b] - ratio * entries[k, b] for b in range(a, size)}
+    solved: dict[int, Array] = {}
+    for k in reversed(range(size)):
+        solved[k] = (right[k] - sum(entries[k, b] * solved[b] for b in solved)) / pivots[k]
+    return [solved[k] for k in range(size)]
+
+
+def _raised(pivot: Array, diagonal: Array) -> Array:
+    floor = epsilon() ** 0.6 * abs(diagonal) + epsilon() ** 2
+    return jnp.where(abs(pivot) > floor, pivot, floor)
 
 
 def _eliminated(matrix: Float[Array, "p p"], right: Float[Array, "p k"]) -> list[Array]:

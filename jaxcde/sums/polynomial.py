@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxcde.data.block import TURN
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import wrap
-from jaxcde.engine.linear import dot, inverse
+from jaxcde.engine.linear import dot, first_of_inverse, inverse
 from jaxcde.engine.one_pass import pair_sums
 from jaxcde.engine.problem import Terms
 from jaxcde.engine.term import Term, multiply
@@ -170,12 +169,12 @@ class LocalFit:
 
     def _fits(self, moments: Terms, sums: list[Terms]) -> list[tuple[Term, Term]]:
         """`moments` holds the upper triangle, row by row."""
-        (shift, values), index = moments, np.zeros((self.size, self.size), int)
-        index[np.triu_indices(self.size)] = range(len(values))
-        first = inverse(jnp.stack(values, 1)[:, np.maximum(index, index.T)])[:, 0]
+        shift, values = moments
+        places = itertools.combinations_with_replacement(range(self.size), 2)
+        first = first_of_inverse(dict(zip(places, values)), self.size)
         return [
             (
-                Term(score - shift, (first * jnp.stack(parts, 1)).sum(1)),
+                Term(score - shift, sum(map(jnp.multiply, first, parts))),
                 Term(score - shift, parts[0] / values[0]),
             )
             for score, parts in sums
