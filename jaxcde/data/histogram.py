@@ -15,6 +15,7 @@ class Bins(Pytree):
 
     index: Any  # Each row's node.
     nodes: Any  # The mean of the rows at each.
+    variances: Any
     weights: Any
     rows: Any  # One of them, which speaks for their ties.
 
@@ -73,12 +74,12 @@ class SortedColumn:
         return best
 
     def bins(self, starts: np.ndarray, size: int) -> Bins:
-        index = np.zeros(self.size, "int32")
-        index[self.order] = np.repeat(
-            np.arange(len(starts), dtype="int32"), np.diff(starts, append=len(self.order))
-        )
+        index, counts = np.zeros(self.size, "int32"), np.diff(starts, append=len(self.order))
+        index[self.order] = np.repeat(np.arange(len(starts), dtype="int32"), counts)
         weights = np.add.reduceat(self.weights, starts, dtype=float)
         nodes = np.add.reduceat(self.weights.astype(float) * self.values, starts) / weights
+        steps = self.values - np.repeat(nodes, counts)
+        variances = np.add.reduceat(self.weights * steps * steps, starts) / weights
         spare = (0, size - len(starts))
         nodes, rows = (np.pad(each, spare, "edge") for each in (nodes, self.order[starts]))
-        return Bins(index, nodes, np.pad(weights, spare), rows)
+        return Bins(index, nodes, np.pad(variances, spare), np.pad(weights, spare), rows)

@@ -112,4 +112,4 @@ def _axes(model: Any, keys: Any) -> dict[tuple[str, int], Axis]:
 def _levels(codes: np.ndarray, weights: np.ndarray, count: int) -> Bins:
     index = codes.astype("int32")
     totals = np.bincount(index, weights, count)
-    return Bins(index, np.arange(count) * 1.0, totals, np.zeros(count, "int32"))
+    return Bins(index, np.arange(count) * 1.0, np.zeros(count), totals, np.zeros(count, "int32"))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, Unpack
 
@@ -265,8 +266,9 @@ class QuantileCopula(ProductEstimator):
 
     def binned_left_out(self) -> Array:
         own, scores = self.sample.histogram.own, super().binned_left_out()
-        for axis, ranked in zip(self.smoothings("margin"), self._y_ranked):
-            scores += log_conditional([], [axis], axis.bins.weights, own, True) if ranked else 0
+        for axis in itertools.compress(self.smoothings("margin"), self._y_ranked):
+            # The copula undoes what a wide margin does, so the least error in that would steer it.
+            scores += log_conditional([], [axis], axis.bins.weights, own, True) + axis.unrounded()
         return scores
 
     def grid_obstacle(self) -> str | None:

@@ -58,6 +58,16 @@ class Smoothing(NamedTuple):
         steps = _asked(coordinates) - _asking(coordinates)
         return self._replace(apart=self.apart * steps**power, itself=0.0)
 
+    def unrounded(self) -> Array:
+        """For each row, the mean log-density in its bin, less that at its node."""
+        weights, rate = self.bins.weights, jnp.exp(-2 * self.column.params[0])
+        total, first, second = (
+            self.times_step(k, self.bins.nodes).along(0, weights) for k in range(3)
+        )
+        total = jnp.maximum(total + weights, LEAST)
+        bend = rate * (rate * (second / total - (first / total) ** 2) - 1)
+        return read(self.bins.variances / 2 * bend, self.bins.index)
+
     def along(self, axis: int, grid: Array) -> Array:
         lines = jnp.moveaxis(grid, axis, 0)
         sums = dot(self.apart, windows(lines.reshape(len(lines), -1)))
