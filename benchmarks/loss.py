@@ -82,7 +82,7 @@ def wide(n):
         }
         if GPU:
             runs |= {
-                "XLA path": double(engine="xla"),
+                "Mosaic": double(engine="mosaic"),
                 "KeOps": functools.partial(keops, *arguments),
             }
         report(runs, d)

@@ -125,6 +125,9 @@ def test_auto_takes_mosaic_on_hopper_only_for_cuda(monkeypatch):
     traced = jax.jit(jax.vmap(LOSS)).trace(batch.params, batch)
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "mosaic_gpu" not in traced.lower(lowering_platforms=("cpu",)).as_text()
+    model = cde.double_kernel(np.tile(WIDE, (14, 1)), np.tile(Y, 14))
+    traced = jax.jit(LOSS).trace(model.params, model)
+    assert "mosaic_gpu" not in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 @needs_mosaic

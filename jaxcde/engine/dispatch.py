@@ -70,7 +70,9 @@ def _uses_mosaic(problem: Problem) -> bool:
     if problem.engine == "mosaic" and obstacle:
         raise ValueError(f'engine="mosaic" cannot be used: {obstacle}. Pass engine="auto".')
     if problem.engine == "auto":
-        return not obstacle and length(problem.queries) >= MOSAIC_ROWS and on_hopper()
+        # The kernel for a wide pair has not run on hardware, so only its name selects it.
+        proven = not (obstacle or wide.applies(problem))
+        return proven and length(problem.queries) >= MOSAIC_ROWS and on_hopper()
     return problem.engine == "mosaic"
 
 

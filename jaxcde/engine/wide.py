@@ -18,7 +18,7 @@ from jaxcde.engine.problem import Pair, Problem, Terms
 from jaxcde.engine.term import FAR, add, multiply, safe_log
 from jaxcde.engine.tiles import length, map_tiles, split, tile_size
 
-WIDE = 8  # With fewer columns, differences are as fast.
+WIDE = 8  # With fewer columns, differences are as fast on a CPU.
 REACH = 90.0  # In bandwidths from 0. Within it, float32 holds a pair's score to 1e-3.
 OUT_OF_REACH = 1e3  # No query within reach sees so far, and half precision holds it.
 

@@ -161,6 +161,9 @@ class QuantileCopula(ProductEstimator):
         size = self.sample.size
         return (1 if self.proper else size / (size + 1)) / self.sample.row_weights.sum()
 
+    def _ranks(self, running: Callable[[Array], Array], points: Array) -> Array:
+        return running(points) * self._rank_scale
+
     def x_transform(self, running: Any) -> Callable[[Array], Array]:
         """The map of (..., d) covariates onto the copula's axes."""
         columns, scale = np.flatnonzero(self._x_ranked), self._rank_scale
@@ -199,7 +202,7 @@ class QuantileCopula(ProductEstimator):
                 seen = self._seen(self.sample.row_weights)
                 margins.append(Margin(column, smooth_cdf(column, seen, running)))
             else:
-                margins.append(Margin(column, lambda t, f=running: f(t) * self._rank_scale))
+                margins.append(Margin(column, functools.partial(self._ranks, running)))
         rows = transform(margins, own.data) if ranked.v is None else ranked.v
         return ProductKernel(unit_kernels, self.params["y"], rows), margins
 

@@ -16,7 +16,7 @@ from jaxcde.engine.shapes import Rows
 from jaxcde.engine.term import Term
 from jaxcde.engine.wide import WIDE, WidePair
 from jaxcde.kernels import Gaussian
-from jaxcde.kernels.product import ProductKernel
+from jaxcde.kernels.product import NARROW, ProductKernel
 
 
 class LeftOut(NamedTuple):
@@ -86,7 +86,7 @@ class LeftOut(NamedTuple):
 def split_wide(kernel: ProductKernel, points: Array) -> tuple[ProductKernel, Array, Any]:
     """The kernel and the points without their Gaussian columns, if those are many, and these."""
     normal = np.array([isinstance(each, Gaussian) for each in kernel.kernels], bool)
-    if normal.sum() < WIDE:
+    if normal.sum() < (WIDE if jax.default_backend() == "cpu" else NARROW + 1):
         return kernel, points, None
     wide, (chosen, rest) = Gaussian(), map(np.flatnonzero, (normal, ~normal))
     h = jnp.broadcast_to(wide.bandwidth(kernel.params[chosen]), (len(points), len(chosen)))
