@@ -14,7 +14,7 @@ LEVELS = RNG.integers(3, size=N)
 WEIGHTS = RNG.exponential(size=N) * (np.arange(N) % 9 > 0)
 LOSS = jax.jit(jax.value_and_grad(cde.loo_loss))
 # So coarse that each value is a node. The last x is far from all others.
-ROUND_X, ROUND_Y = np.r_[X[1:].round(1), 9], (X + NOISE).round(1)
+ROUND_X, ROUND_Y = np.r_[X[1:].round(1), 9], ((X + NOISE) / 2).round(1)
 ON_NODES = {
     "double kernel": lambda: cde.double_kernel(
         np.c_[ROUND_X, LEVELS], ROUND_Y, kinds=["continuous", "ordered"], weights=WEIGHTS
@@ -42,7 +42,11 @@ LAWS = {
 @pytest.mark.study("bounded", "copula", "density", "local linear")
 def test_rows_on_their_nodes_have_the_exact_loss(name):
     model = ON_NODES[name]()
-    found, expected = (LOSS(model.params, each) for each in (model.binned(), model))
+    binned = model.binned()
+    assert all(
+        b.variances.max() < 1e-10 for key in binned.sample.histogram.bins.values() for b in key
+    )
+    found, expected = (LOSS(model.params, each) for each in (binned, model))
     jax.tree.map(lambda a, b: assert_allclose(a, b, 1e-4, 2e-4), found, expected)
 
 
