@@ -17,7 +17,7 @@ AIM, THRIFTY, COARSEST = 3.0, 1.7, 1.25  # Bins to a kernel's width.
 STRETCH = 1.35  # Bins may be so much wider than was aimed at, if that saves a new shape.
 FINEST, FINEST_BANDED = 1000.0, 8.0
 BAND = 5.5  # The kernel's widths that a band must span.
-MOST_CELLS = 2**23
+MOST_CELLS = 2**24
 PAIRS_A_CELL = 12  # That an exact sum gets through in the time of one cell.
 TABLED = "x", "y"  # The keys whose columns are the axes of the table.
 NODES = {"x": 40, "y": 20, "margin": 20}  # Times the fourth root of the rows, at the least.
@@ -78,7 +78,7 @@ def histogram(model: Any) -> Histogram | None:
 def _affordable(model: Any, axes: dict[tuple[str, int], Axis]) -> float | None:
     """The bins to a kernel's width: as many as are aimed at if that is cheap, or else fewer."""
     budget = min(MOST_CELLS, len(model.sample) ** 2 // PAIRS_A_CELL)
-    for fineness, most in ((AIM * model.fineness, budget // 4), (THRIFTY * model.fineness, budget)):
+    for fineness, most in ((AIM * model.fineness, budget // 8), (THRIFTY * model.fineness, budget)):
         sizes = {name: axis.size(fineness) for name, axis in axes.items()}
         cells = math.prod(size for (key, _), size in sizes.items() if key in TABLED)
         kernels = max(min(size, DENSE) * size for size in sizes.values())

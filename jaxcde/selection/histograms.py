@@ -21,7 +21,8 @@ def on_histograms(model: Model, first: Run, again: Run) -> tuple[Any, Report | N
     """Without a report, no histogram could follow the search, and the model is where it ended."""
     aim, search = model, first
     for _ in range(ROUNDS):
-        if (binned := aim.binned()) is None:
+        # If the histogram further on is too large, one for the present bandwidths still gains some.
+        if not (binned := aim.binned() or (aim is not model and model.binned())):
             break
         found, report = search(binned.replace(params=model.params))
         model, search = model.replace(params=found.params), again
