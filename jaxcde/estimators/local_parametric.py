@@ -127,7 +127,7 @@ class _ByName(NamedTuple):
 
 class LocalParametric(LocalPolynomial):
     link: Link = static()
-    normalised_rows = 12
+    normalised_rows = 24
 
     @property
     def normalised_cells(self) -> int:
