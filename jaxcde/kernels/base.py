@@ -67,6 +67,10 @@ class ColumnKernel:
         """A coordinate in which the kernel has a width of 1 at the bandwidth `frame`."""
         return point if self.levels else point / frame
 
+    def resolved(self, h: Array) -> Any:
+        """Whether nothing in it is finer than its bump, at this bandwidth."""
+        return True
+
     def even(self, points: np.ndarray) -> np.ndarray:
         """On the host, a coordinate in which the kernel's width is exp(param) everywhere."""
         return points

@@ -13,6 +13,7 @@ from jaxcde.kernels.base import ColumnKernel, legendre
 from jaxcde.kernels.symmetric import Kernel
 
 STEEPEST = 3.0  # The log of a mirror image's largest weight.
+GENTLE = 0.5  # The most that the log density may rise over a bandwidth, for a lattice to follow.
 OWN, LOWER, UPPER = range(3)  # A kernel, and its mirror images.
 
 
@@ -96,6 +97,9 @@ class Tilted(Reflected):
     def __init__(self, plain: Reflected, slopes: Array) -> None:
         super().__init__(plain.base, plain.low, plain.high, plain.unit)
         self.slopes = slopes
+
+    def resolved(self, h: Array) -> Any:
+        return abs(self.slopes).max() * h < GENTLE
 
     def _tilts(self, datum: Array) -> list[Array]:
         steps = datum - self.low, self.high - datum

@@ -113,6 +113,7 @@ class GridAxis:
         cut = jnp.where((low <= far) & (far <= high), self.between(middles, far, self.frame), 0)
         leaks = self._missed(middles, self.chosen.on, self.frame)
         leaks += self.chosen.mass.sum() * cut.sum(0)
+        leaks = jnp.where(self.kernel.resolved(self.frame), leaks, jnp.inf)
         return lax.reduce_window(leaks, 0.0, lax.max, (3,), (1,), "SAME")  # Over the whole cell.
 
     def _missed(self, places: Array, on: Array, h: Array) -> Array:
