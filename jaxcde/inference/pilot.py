@@ -24,6 +24,8 @@ from jaxcde.model import DensityModel, remembered
 from jaxcde.selection.select import select
 from jaxcde.sums.polynomial import MAX_TERMS, LocalFit
 
+EXACT_ROWS = 4096  # With no more, the search takes no histogram, so `jit` gives the same band.
+
 
 @remembered
 def plain_params(model: Any) -> tuple[Sample, dict[str, Array]]:
@@ -34,7 +36,8 @@ def plain_params(model: Any) -> tuple[Sample, dict[str, Array]]:
     kind, fields = (DoubleKernel if model.sample.x.width else KernelDensity), {}
     if not isinstance(model, DensityModel):
         kind, fields = KernelRegression, {"degree": 0}
-    pilot = assemble(kind, to_host(sample), read_settings(kind, {}), {}, **fields)
+    settings = read_settings(kind, {"engine": "xla" if len(sample) <= EXACT_ROWS else "auto"})
+    pilot = assemble(kind, to_host(sample), settings, {}, **fields)
     return sample, select(pilot.replace(sample=sample))[0].params
 
 
