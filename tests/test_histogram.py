@@ -62,7 +62,8 @@ def test_the_exact_search_gains_under_a_nat_on_it(estimator):
         exact = build(*rows, engine="xla").replace(params=model.params)
         least = cde.select(exact)[1].loss
         # In float32, a beta kernel as narrow as a function needs is no closer from run to run.
-        assert_allclose(report.loss, cde.loo_loss(model.params, exact), atol=1e-4)
+        close = 1e-4 if estimator == "quantile_copula" else 1e-5
+        assert_allclose(report.loss, cde.loo_loss(model.params, exact), atol=close)
         unit = 2 * least if estimator == "kernel_regression" else 1
         assert (report.loss - least) / unit * N < 1, law
 

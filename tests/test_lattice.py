@@ -221,3 +221,10 @@ def test_auto_takes_it_for_a_large_fit_and_is_right():
 def test_naming_it_where_it_cannot_run_is_an_error(build, options, cause):
     with pytest.raises(ValueError, match=cause):
         build(X, Y, engine="lattice", **options)
+
+
+@pytest.mark.study
+def test_the_table_of_a_bounded_density_wider_than_its_data():
+    rows, at = RNG.exponential(size=20_000), np.linspace(0, 5, 20)
+    model = cde.kernel_density(rows, support=(0, None), bandwidths={"x": 10}, engine="xla")
+    assert_allclose(cde.predict(model).pdf(at), cde.pdf(model, at), 1e-4)

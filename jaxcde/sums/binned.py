@@ -29,7 +29,8 @@ class BinnedKernel:
     def __init__(self, column: ProductKernel, weights: PerRow, size: int) -> None:
         self.axis = axis = GridAxis(column, weights, size)
         off = ~axis.rows.on & (weights != 0)
-        self.index, self.there, self.fits = off_lattice(off, len(axis.nodes) // 2)
+        self.index, self.there, fits = off_lattice(off, len(axis.nodes) // 2)
+        self.fits = fits & axis.kernel.resolved(axis.frame)
         nodes = axis.kernel.locate(axis.nodes, axis.frame)[:, None]
         self.kernel = dataclasses.replace(column, data=jnp.vstack([nodes, column.data[self.index]]))
 
