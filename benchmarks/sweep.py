@@ -20,9 +20,10 @@ from jaxcde import diagnostics
 KEY, GRID = jax.random.key(0), np.linspace(0, 9, 100)
 ESTIMATORS = [
     *("double_kernel", "quantile_copula", "local_polynomial", "local_parametric"),
-    *("local_kriging", "ensemble"),
+    *("local_kriging", "ensemble", "joint_mixture"),
     *("adaptive_kernel", "trend_kernel", "full_bandwidth", "kernel_density", "kernel_regression"),
 ]
+UNTRACED = "effect", "compare", "save and load"
 
 
 def conditional(model):
@@ -66,6 +67,8 @@ FUNCTIONS = {
     "quantile": given(cde.quantile, 0.9),
     "mean": given(cde.mean),
     "variance": given(cde.variance),
+    "covariance": given(cde.covariance),
+    "left_out": lambda m, x, y: cde.left_out(m, np.arange(10)),
     "slope": lambda m, x, y: cde.slope(m, x),
     "expect": given(cde.expect, jnp.cos),
     "sample": given(functools.partial(cde.sample, KEY)),
@@ -80,6 +83,10 @@ FUNCTIONS = {
     "expected_shortfall": lambda m, x, y: given(cde.predict)(m, x, y).expected_shortfall(0.9),
     "effect": lambda m, x, y: cde.effect(KEY, m, 0, x[:3]),
     "independence_test": lambda m, x, y: cde.independence_test(KEY, m),
+    "covariate_test": lambda m, x, y: cde.covariate_test(KEY, m, 0),
+    "compare": lambda m, x, y: diagnostics.compare([m, m], *[x] * conditional(m), y),
+    "energy_score": paired(diagnostics.energy_score),
+    "ranks": paired(diagnostics.ranks),
     "log_score": paired(diagnostics.log_score),
     "coverage": paired(diagnostics.coverage),
     "crps": paired(diagnostics.crps),
@@ -91,15 +98,16 @@ FUNCTIONS = {
 }
 
 
-def skewed(n, seed):
+def skewed(n, seed, name):
     """Not the model that the other benchmarks use: x is exponential, and y a gamma variable."""
     rng = np.random.default_rng(seed)
     x = rng.exponential(size=n)
-    return x, rng.gamma(2 + np.sqrt(x), 0.5 + 0.2 * np.cos(x))
+    y = rng.gamma(2 + np.sqrt(x), 0.5 + 0.2 * np.cos(x))
+    return x, np.c_[y, rng.normal(y)] if name == "joint_mixture" else y
 
 
 def frames(x, y):
-    return pd.DataFrame({"x": x}), pd.Series(y, name="y")
+    return pd.DataFrame({"x": x}), pd.Series(y, name="y") if y.ndim == 1 else pd.DataFrame(y)
 
 
 def hopeless(function, name, n):
@@ -124,8 +132,8 @@ def calls(function, name, data, model):
     if function == "fit":
         return fit, jax.jit(lambda x, y: cde.select(build(x, y))), data
     ask = FUNCTIONS[function]
-    jitted = None if ask is round_trip else functools.partial(jax.jit(ask), model)
-    return functools.partial(ask, model), jitted, skewed(10, 1)
+    jitted = None if function in UNTRACED else functools.partial(jax.jit(ask), model)
+    return functools.partial(ask, model), jitted, skewed(10, 1, name)
 
 
 def timed(function, arguments, repeats=2):
@@ -153,9 +161,10 @@ def short(value):
 
 def main(rows, estimators, functions, no_jit):
     for n in rows:
-        data, others = skewed(n, 0), []
-        models = {name: calls("constructor", name, data, None)[0](*data) for name in estimators}
-        header(f"n = {n:,}: first call in s, warm in ms", *(f"`{name}`" for name in estimators))
+        data, others = {name: skewed(n, 0, name) for name in estimators}, []
+        models = {k: calls("constructor", k, rows, None)[0](*rows) for k, rows in data.items()}
+        title = f"n = {n:,}: first call in s and warm in ms; the same under `jit`"
+        header(title, *(f"`{name}`" for name in estimators))
         for function in functions:
             cells, times = [], []
             for name, model in models.items():
@@ -164,8 +173,9 @@ def main(rows, estimators, functions, no_jit):
                     if hopeless(function, name, n):
                         cells.append("not run")
                         continue
-                    times.append(measure(function, name, data, model, not no_jit))
-                    cells.append(f"{short(times[-1][0])}, {short(times[-1][1] * 1e3)}")
+                    times.append(measure(function, name, data[name], model, not no_jit))
+                    pairs = np.reshape(np.delete(times[-1], 2), (2, 2)) * [1, 1e3]
+                    cells.append("; ".join(", ".join(map(short, pair)) for pair in pairs))
                 except ValueError:  # The estimator has no such answer.
                     cells.append("")
             row(function, *cells)
