@@ -68,7 +68,7 @@ FUNCTIONS = {
     "mean": given(cde.mean),
     "variance": given(cde.variance),
     "covariance": given(cde.covariance),
-    "left_out": lambda m, x, y: cde.left_out(m, np.arange(10)),
+    "left_out": lambda m, x, y: cde.left_out(m, np.arange(10)).log_pdf(y),
     "slope": lambda m, x, y: cde.slope(m, x),
     "expect": given(cde.expect, jnp.cos),
     "sample": given(functools.partial(cde.sample, KEY)),
@@ -127,10 +127,11 @@ def calls(function, name, data, model):
     def fit(x, y):
         return cde.fit(y) if name == "kernel_density" else cde.fit(x, y, getattr(cde, name))
 
+    jit = (lambda _: None) if name == "joint_mixture" else jax.jit  # It tunes its margins.
     if function == "constructor":
-        return build, jax.jit(build), data
+        return build, jit(build), data
     if function == "fit":
-        return fit, jax.jit(lambda x, y: cde.select(build(x, y))), data
+        return fit, jit(lambda x, y: cde.select(build(x, y))), data
     ask = FUNCTIONS[function]
     jitted = None if function in UNTRACED else functools.partial(jax.jit(ask), model)
     return functools.partial(ask, model), jitted, skewed(10, 1, name)
