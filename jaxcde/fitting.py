@@ -109,7 +109,7 @@ def _best(
         start.replace(params=to_device(held(host, fixed, params)))
         for params in ([] if options["batch"] else space.restarts)
     ]
-    if rivals and n > DEAR_STEPS and not space.batched and start.sample.histogram is None:
+    if rivals and n > DEAR_STEPS and not (space.batched or space.cheap):
         # Here narrow kernels have no chance minima, so one search from them finds the best.
         start, rivals = start if given else rivals[0], []
     model, report = search(start, max_steps)

@@ -37,6 +37,7 @@ class SearchSpace(NamedTuple):
     floor: Params = None  # Lower limits, if there are any, above which it has no `penalty`.
     steps: Any = None  # That a cross-fitted search takes.
     noise: float = 0.0  # A gain in the likelihood so small ends a search.
+    cheap: bool = False  # Whether a step costs little, however many the rows are.
 
 
 class Model(Pytree):

@@ -42,7 +42,6 @@ class Sample(Pytree):
     sides: tuple[int, ...] = static(default=())  # Which of 1 and −1 may occur there.
     spans: Any = None  # (n, 2), if y is known only to lie between these, standardised.
     curvature: Any = None  # If y was warped, how fast the log of the slope falls with it.
-    span: int | None = static(default=None)  # The most nodes of use along a lattice's axis.
     histogram: Any = None  # If a search is to see the padded rows only through it.
     parts: Any = None  # The same rows as the parts of a model see them.
 

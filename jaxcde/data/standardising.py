@@ -47,7 +47,8 @@ def standardised(
     xp = namespace(origin)
     origin = xp.where(free & xp.isfinite(origin), origin, 0).astype(real())
     origin = origin if basis is None else origin * (basis["centre"] != 0)
-    centred = _centre(matrix, origin, True if whole else finite)
+    centred = _centre(matrix, origin)
+    centred = centred if whole else namespace(centred, finite).where(finite, centred, 0)
 
     if support is None:
         support = np.array([[-np.inf], [np.inf]]) * np.ones(len(columns))
@@ -84,14 +85,12 @@ def _is_coarse(origin: Any, scale: Any) -> bool:
     return not traced(origin, scale) and bool((epsilon() * abs(origin) > COARSE * scale).any())
 
 
-def _centre(matrix: Any, origin: Any, finite: Any) -> Any:
+def _centre(matrix: Any, origin: Any) -> Any:
     if traced(matrix) or len(matrix) <= statistics.MANY_ROWS:
-        return namespace(matrix).where(finite, matrix - origin, 0)
+        return matrix - origin
     # Many rows are worth working on in their final precision, and on an accelerator.
     with np.errstate(over="ignore"):  # A row without weight may hold anything.
         centred = np.subtract(matrix, origin, out=np.empty_like(matrix, real()))
-    if finite is not True:
-        centred[~finite] = 0
     far = jax.default_backend() != "cpu" and len(matrix) > 16 * statistics.MANY_ROWS
     return jax.device_put(centred) if far else centred
 

@@ -4,14 +4,12 @@ Places are in units of the width of a normal bump, which the nodes resolve to `E
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from numpy.polynomial import Polynomial
 
 from jaxcde.engine.tiles import split
 
@@ -25,7 +23,6 @@ CELLS = 2**14  # Around 0. Rows further out are off every lattice.
 ERROR = 2 * 3.52 / 720 * 19 / FINE**6
 BLOCK = 32 * FINE  # Nodes further apart than this need not meet.
 RUN = 2**16  # Rows that are added up in one go. A longer run of equal rows drifts in float32.
-CROWDED, DEGREE = 2, 4  # The rows to a node from which a plane is spread by moments, and theirs.
 UNCHECKED: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -96,71 +93,27 @@ def off_lattice(off: Array, room: int) -> tuple[Array, Array, Array]:
 
 def spread(stencils: Sequence[Stencil], weights: Array, shape: tuple[int, ...]) -> Array:
     """Weights on the nodes that stand in for the rows' under any smooth function."""
-    weights, size = (
-        jnp.where(jnp.stack([each.on for each in stencils]).all(0), weights, 0),
-        math.prod(shape),
-    )
-    corner, strides = _corners(stencils, shape)
-    smooth = [(s.share - 0.5, k) for s, k in zip(stencils, strides) if s.share is not None]
-    if len(smooth) == 2 and len(weights) > CROWDED * size:
-        return _by_moments(corner, weights, smooth, size).reshape(shape)
+    size, layout = math.prod(shape), lax.ScatterDimensionNumbers((1,), (), (0,))
 
-    def add(stencils: Sequence[Stencil], block: Array) -> Array:
-        for stencil in stencils:
-            block = block[..., None, :] * jnp.stack(
-                [jnp.where(stencil.on, w, 0) for w in stencil.weights()]
-            )
-        axes, corners = tuple(range(len(shape))), jnp.stack([each.start for each in stencils], 1)
-        layout = lax.ScatterDimensionNumbers(axes, (), axes)
-        return lax.scatter_add(jnp.zeros(shape), corners, block, layout, mode="promise_in_bounds")
+    @jax.checkpoint
+    def of_run(stencils: Sequence[Stencil], weights: Array) -> Array:
+        corner, strides = _corners(stencils, shape)
+        *others, last = ([jnp.where(s.on, w, 0) for w in s.weights()] for s in stencils)
+        lines, table = [(0, weights)], jnp.zeros(size)
+        for own, stride in zip(others, strides):
+            lines = [(at + k * stride, a * b) for at, a in lines for k, b in enumerate(own)]
+        # XLA adds a short line of nodes at once, and a block of them one by one.
+        for shift, factor in lines:
+            index, line = (corner + shift)[:, None], jnp.stack(last, 1) * factor[:, None]
+            table = lax.scatter_add(table, index, line, layout, mode="promise_in_bounds")
+        return table
 
-    return _in_runs(add, (list(stencils), weights), max(RUN, size // 256))
-
-
-def _in_runs(add: Callable[..., Any], rows: Any, run: int) -> Any:
-    """The total of `add` for each run of rows."""
-
-    def step(total: Any, rows: Any) -> tuple[Any, None]:
+    def add(total: Array, run: Any) -> tuple[Array, None]:
         # Without the barrier, XLA would add each row to the total after all.
-        fresh = lax.optimization_barrier(jax.checkpoint(add)(*rows))
-        return jax.tree.map(jnp.add, total, fresh), None
+        return total + lax.optimization_barrier(of_run(*run)), None
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(add, *rows))
-    return lax.scan(step, zeros, split(rows, run, "constant"))[0]
-
-
-def _by_moments(corner: Array, weights: Array, smooth: list[tuple[Array, int]], size: int) -> Array:
-    """The same from 15 moments of each cell's rows, in place of 36 nodes for each row.
-
-    Lagrange's weights are polynomials in the steps from the cell's centre. Terms beyond `DEGREE`
-    are largest at its corners, where the interpolation itself is exact, and stay within `ERROR`.
-    """
-    (s, first), (t, second) = smooth
-    series = np.array([w.coef for w in Stencil(None, Polynomial([0.5, 1]), None).weights()])
-    powers = [(a, b) for a in range(DEGREE + 1) for b in range(DEGREE + 1 - a)]
-
-    def add_run(planes: Any, rows: Any) -> tuple[Any, None]:
-        corner, weights, s, t = rows
-
-        def added(k: tuple[int, int], plane: Array) -> Array:
-            return plane.at[corner].add(weights * s ** k[0] * t ** k[1], **UNCHECKED)
-
-        # A higher moment counts for less, and so may drift over more runs.
-        fresh = {k: added(k, jnp.zeros(size)) for k in powers if sum(k) < 2}
-        fresh = lax.optimization_barrier(fresh)
-        return {k: p + fresh[k] if k in fresh else added(k, p) for k, p in planes.items()}, None
-
-    def moments(*rows: Array) -> Any:
-        zeros = dict.fromkeys(powers, jnp.zeros(size))
-        return lax.scan(add_run, zeros, split(rows, RUN, "constant"))[0]
-
-    def to_nodes(planes: list[Array], stride: int) -> Any:
-        lines = (sum(float(c) * plane for c, plane in zip(row, planes)) for row in series)
-        return sum(jnp.pad(line, (k * stride, 0))[:size] for k, line in enumerate(lines))
-
-    planes = _in_runs(moments, (corner, weights, s, t), 16 * RUN)
-    halves = [to_nodes([planes[k] for k in powers if k[0] == a], second) for a in range(DEGREE + 1)]
-    return to_nodes(lax.optimization_barrier(halves), first)
+    runs = split((list(stencils), weights), max(RUN, size // 256), "constant")
+    return lax.scan(add, jnp.zeros(size), runs)[0].reshape(shape)
 
 
 def _corners(stencils: Sequence[Stencil], shape: tuple[int, ...]) -> tuple[Any, list[int]]:

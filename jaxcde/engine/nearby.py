@@ -19,10 +19,8 @@ from jaxcde.engine.term import FAR, safe_log
 from jaxcde.engine.tiles import length, patch, tile_size
 
 NEGLIGIBLE = 1e-4
-FEW, SORTING = (
-    16,
-    16,
-)  # So many sums cost as much as to lay out the tiles; times this, to find them.
+FEW = 16  # So many sums cost as much as to lay out the tiles,
+SORTING = 16  # and so many times that to find them.
 TRIAL = 4  # Tiles, after which a query knows roughly how many more it needs.
 
 

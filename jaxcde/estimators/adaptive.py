@@ -16,10 +16,10 @@ from jaxcde.engine.linear import dot
 from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Rows, Scalar
+from jaxcde.estimators.bandwidth import Bandwidth
 from jaxcde.estimators.learned import USUAL_PULL, LearnedWeights, Space
 from jaxcde.estimators.metric import features, owners
 from jaxcde.estimators.options import Options
-from jaxcde.estimators.smoother import Bandwidth
 from jaxcde.kernels.boundary import Reflected
 from jaxcde.model import Densities, each_row
 

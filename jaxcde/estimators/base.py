@@ -155,10 +155,8 @@ class Estimator(Smoother, DensityModel):
         row and at ever fewer inner ones, and interpolated between them.
         """
         searching = self.sample.histogram is not None or rows is not None
-        if (
-            searching and self.large
-        ):  # Here it is all but 1, and tables would take most of the time.
-            return math.log1p(TAIL)
+        if searching and self.large:
+            return math.log1p(TAIL)  # It is all but that, and tables would take most of the time.
 
         def integrator(model: Estimator) -> Callable[[Row], Scalar]:
             positive, sample = model._positive(), model.sample

@@ -11,7 +11,6 @@ from jaxcde.engine.lattice import BLOCK
 from jaxcde.engine.programs import rounded_up
 from jaxcde.sums.grid import level_count, smooth_count
 
-FEWEST_BINNED = 512  # Rows. With no more, exact sums are as fast.
 DENSE = 3 * BLOCK  # Nodes. A longer axis is smoothed by a banded product.
 AIM, THRIFTY, COARSEST = 3.0, 1.7, 1.25  # Bins to a kernel's width.
 STRETCH = 1.35  # Bins may be so much wider than was aimed at, if that saves a new shape.
@@ -36,9 +35,8 @@ class Axis(NamedTuple):
         count = len(self.column.starts(self.places, self.width / fineness, self.resolution))
         return rounded_up(count if count > STRETCH * self.least else self.least, 2, 16)
 
-    def binned(self, fineness: float) -> tuple[Bins, float, float]:
+    def binned(self, fineness: float, size: int) -> tuple[Bins, float, float]:
         """With the widest bin's width, and the widest kernel that they serve."""
-        size = self.size(fineness)
         least = self.width / max(FINEST if size <= DENSE else FINEST_BANDED, 2 * fineness)
         starts = self.column.finest(
             self.places, self.width / fineness, self.resolution, size, least
@@ -54,13 +52,14 @@ def histogram(model: Any) -> Histogram | None:
     """For a padded model on the host, if one with few enough cells resolves its bandwidths."""
     sample, keys = model.sample, {k: b for k, b in model.keys().items() if k in model.params}
     axes = _axes(model, keys)
-    if (fineness := _affordable(model, axes)) is None:
+    if (affordable := _affordable(model, axes)) is None:
         return None
+    fineness, sizes = affordable
 
     def binned(key: str, k: int, levels: int) -> tuple[Bins, float, float]:
         if levels:
             return _levels(keys[key].block.values[:, k], sample.weights, levels), -np.inf, np.inf
-        bins, widest, reach = axes[key, k].binned(fineness)
+        bins, widest, reach = axes[key, k].binned(fineness, sizes[key, k])
         return bins, math.log(widest * COARSEST * model.fineness + 1e-30), math.log(reach)
 
     bins, low, high = {}, {}, {}
@@ -75,15 +74,15 @@ def histogram(model: Any) -> Histogram | None:
     return Histogram(bins, table, np.bincount(copies, sample.weights)[copies], (low, high), frame)
 
 
-def _affordable(model: Any, axes: dict[tuple[str, int], Axis]) -> float | None:
-    """The bins to a kernel's width: as many as are aimed at if that is cheap, or else fewer."""
+def _affordable(model: Any, axes: dict[tuple[str, int], Axis]) -> tuple[float, Any] | None:
+    """The bins to a kernel's width, fewer than are aimed at if need be, and each axis's nodes."""
     budget = min(MOST_CELLS, len(model.sample) ** 2 // PAIRS_A_CELL)
     for fineness, most in ((AIM * model.fineness, budget // 8), (THRIFTY * model.fineness, budget)):
         sizes = {name: axis.size(fineness) for name, axis in axes.items()}
         cells = math.prod(size for (key, _), size in sizes.items() if key in TABLED)
         kernels = max(min(size, DENSE) * size for size in sizes.values())
         if max(cells * level_count(model.columns()), kernels) <= max(most, DENSE**2):
-            return fineness
+            return fineness, sizes
     return None
 
 

@@ -7,17 +7,18 @@ from typing import Any, Self, Unpack
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxcde.data.arguments import choose
+from jaxcde.data.block import Points
 from jaxcde.data.intake import surveyed
 from jaxcde.data.sample import Sample
 from jaxcde.data.side import Side
 from jaxcde.data.statistics import MANY_ROWS
 from jaxcde.engine.arrays import plain, to_device, to_host
 from jaxcde.engine.devices import home
-from jaxcde.engine.lattice import BLOCK, CELLS, FINE
 from jaxcde.engine.modes import usual_modes
-from jaxcde.engine.programs import rounded_up
+from jaxcde.engine.programs import padded_count, padded_size
 from jaxcde.engine.shapes import Data
 from jaxcde.estimators.options import Options, assemble, read_bare, read_settings, support_for
 from jaxcde.estimators.parts import as_recorded
@@ -25,6 +26,7 @@ from jaxcde.estimators.plain import PlainDensity
 from jaxcde.estimators.product import Factors, ProductEstimator
 from jaxcde.estimators.variable import VariableDensity, variable_density
 from jaxcde.kernels import Gaussian
+from jaxcde.sums import raster
 
 PLAIN_OPTIONS = {"bandwidths", "kernel", "engine"}
 
@@ -41,15 +43,21 @@ class KernelDensity(PlainDensity, ProductEstimator):
 
     def deferred(self) -> Self:
         """Its sample is bare, which is all that a query needs at a given bandwidth."""
-        model, (kernel, *others) = copy.copy(self), self.keys()["x"].kernels
+        model = copy.copy(self)
         del vars(model)["sample"]
-        span = None
-        if {kernel, *others} == {Gaussian()}:
-            ranges = [np.ptp(column.copy()) for column in np.asarray(self.sample.y.values).T]
-            widths = ranges / np.exp(np.asarray(self.params["x"]))
-            span = rounded_up(int(min(FINE * (widths.max() + 2 * kernel.reach), CELLS)), 2, BLOCK)
-        vars(model)["_queried"] = self.replace(sample=self.sample.replace(span=span))
+        vars(model)["_queried"] = self
         return model
+
+    def raster(self, points: Points) -> Array | None:
+        """A concrete model's density, if the points form a grid and a lattice would serve."""
+        host, n = to_host(self), padded_size(len(self.sample))
+        normal = set(host.columns()) == {Gaussian()} and host.sample.valid
+        if not (normal and self.lattice(padded_count(len(points)) * n)):
+            return None
+        sample, basis = host.sample, host.sample.y.basis
+        at = (np.add(points.values, points.rest, dtype=float) - basis["centre"]) / basis["scale"]
+        found = raster.density(sample.y.values, sample.weights, np.exp(host.params["x"]), at)
+        return None if found is None else to_device(found / basis["scale"].prod(), home(self))
 
     def factors(self) -> Factors:
         return Factors(self.kernel("x").columns([]), self.kernel("x"))

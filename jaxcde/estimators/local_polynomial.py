@@ -12,13 +12,14 @@ from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Rows
 from jaxcde.estimators.base import Estimator, Floors, Formula
+from jaxcde.estimators.binnable import Binnable
 from jaxcde.estimators.double_kernel import DoubleKernel
 from jaxcde.estimators.options import Options
 from jaxcde.sums.exact import LeftOut
 from jaxcde.sums.polynomial import ONE_PASS_TERMS, LocalFit, check_degree, terms
 
 
-class LocalPolynomial(Estimator):
+class LocalPolynomial(Binnable, Estimator):
     degree: int = static()
 
     @property

@@ -11,7 +11,7 @@ from jaxcde.data.block import REMOTE, TURN, Block
 from jaxcde.distributions.warp import Warp
 from jaxcde.engine.linear import dot
 from jaxcde.engine.pytree import Pytree
-from jaxcde.estimators.smoother import Bandwidth
+from jaxcde.estimators.bandwidth import Bandwidth
 from jaxcde.kernels.product import NARROW, ProductKernel
 
 MIXED = 32  # With more features than this, the bandwidth matrix is diagonal.

@@ -15,7 +15,8 @@ from jaxcde.data.sample import Sample
 from jaxcde.data.side import Side
 from jaxcde.engine.arrays import namespace, to_device
 from jaxcde.engine.dispatch import ENGINES
-from jaxcde.estimators.smoother import Bandwidth, Settings, Smoother
+from jaxcde.estimators.bandwidth import Bandwidth
+from jaxcde.estimators.smoother import Settings, Smoother
 from jaxcde.kernels.product import by_column
 
 S = TypeVar("S", bound=Smoother)

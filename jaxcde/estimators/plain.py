@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcde.engine.pytree import static
-from jaxcde.estimators.smoother import Bandwidth, Smoother
+from jaxcde.estimators.bandwidth import Bandwidth
+from jaxcde.estimators.smoother import Smoother
 from jaxcde.kernels.boundary import Reflected, Tilted
 from jaxcde.kernels.product import ProductKernel
 

@@ -25,6 +25,7 @@ from jaxcde.engine.shapes import Covariates, PerRow, Responses, Rows
 from jaxcde.engine.term import Term
 from jaxcde.engine.tiles import batch_max
 from jaxcde.estimators.base import Estimator, Floors, Formula
+from jaxcde.estimators.binnable import Binnable
 from jaxcde.kernels.product import NARROW, ProductKernel
 from jaxcde.model import SearchSpace
 from jaxcde.sums import grid
@@ -47,7 +48,7 @@ class Factors(NamedTuple):
     margins: tuple[Any, ...] = ()  # For each column of y, a `Margin` or None.
 
 
-class ProductEstimator(Estimator):
+class ProductEstimator(Binnable, Estimator):
     """Its density, its full and mini-batch losses and its lattice all follow from `factors`."""
 
     def factors(self) -> Factors:
@@ -185,10 +186,6 @@ class ProductEstimator(Estimator):
     def lattice_obstacle(self) -> str | None:
         return self.grid_obstacle()
 
-    @property
-    def binnable(self) -> bool:
-        return True
-
     def binned_left_out(self) -> Array:
         histogram, x = self.sample.histogram, self.smoothings("x") if self.sample.x.width else []
         y = self.smoothings(self.v_key)
@@ -206,7 +203,7 @@ class ProductEstimator(Estimator):
         space, columns, n = super().search_space(), self.columns(), len(self.sample)
         # A search in three axes passes through bandwidths that no shape of lattice spans.
         spanned = not space.batched or grid.smooth_count(columns) < MAX_AXES
-        if not (spanned and self.sample.histogram is None and self.lattice(padded_size(n) ** 2)):
+        if space.cheap or not (spanned and self.lattice(padded_size(n) ** 2)):
             return space
         (narrow, *others), keys, xp = space.restarts, self.keys(), namespace(self)
         width = LATTICE_SPAN * FINE / grid.nodes_for(columns, n)
@@ -222,7 +219,7 @@ class ProductLattice(NamedTuple):
 
     def ratio(self, points: Any, robust: bool | None, slack: float) -> Term:
         model, columns = self.model, self.model.columns()
-        layouts = grid.layouts(columns, len(model.sample), model.sample.span)
+        layouts = grid.layouts(columns, len(model.sample))
         params = jnp.concatenate([model.params[key] for key in ("x", "y") if key in model.params])
         ways = [
             functools.partial(model.ratio, None, points, robust, slack, sizes) for sizes in layouts

@@ -33,11 +33,11 @@ from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Data, PerRow
 from jaxcde.engine.term import Term
+from jaxcde.estimators.bandwidth import Bandwidth
 from jaxcde.estimators.base import Estimator, Floors
 from jaxcde.estimators.options import Options, assemble, read_sample, read_settings
 from jaxcde.estimators.parts import as_recorded
 from jaxcde.estimators.product import Factors, ProductEstimator
-from jaxcde.estimators.smoother import Bandwidth
 from jaxcde.kernels import ColumnKernel, Kernel
 from jaxcde.kernels.beta import UNIFORM_SD, arc
 from jaxcde.kernels.boundary import LocalLinear, NormalScores, Reflected, Truncated

@@ -19,14 +19,15 @@ from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Data, Response, Row, Rows
 from jaxcde.engine.term import Term
 from jaxcde.estimators import clipping
+from jaxcde.estimators.bandwidth import Bandwidth
+from jaxcde.estimators.binnable import Binnable
 from jaxcde.estimators.options import Options, assemble, read_rows, read_settings, support_for
-from jaxcde.estimators.smoother import Bandwidth, Smoother
 from jaxcde.model import each_row
 from jaxcde.sums.exact import LeftOut
 from jaxcde.sums.polynomial import ONE_PASS_TERMS, LocalFit, check_degree, terms
 
 
-class KernelRegression(Smoother):
+class KernelRegression(Binnable):
     """The sample's y holds ψ(Y)."""
 
     degree: int = static()

@@ -1,34 +1,25 @@
 """A model whose parameters are one bandwidth for each column, and perhaps a `shape`."""
 
 import dataclasses
-import functools
 import math
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcde.data.block import ABOVE, BELOW, BOTH, TURN, Block
-from jaxcde.data.histogram import SortedColumn
 from jaxcde.engine.arrays import namespace, to_device, to_host
 from jaxcde.engine.devices import home
 from jaxcde.engine.dispatch import searched_rows
-from jaxcde.engine.lattice import MAX_AXES
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Params, Scalar
 from jaxcde.engine.term import Term
-from jaxcde.estimators.binning import FEWEST_BINNED, histogram
-from jaxcde.kernels import NAMED, Beta, ColumnKernel, HigherOrder, Kernel
-from jaxcde.kernels.boundary import LOWER, OWN, UPPER, Reflected, Wrapped
-from jaxcde.kernels.categories import Ordered, Unordered
-from jaxcde.kernels.product import NARROW, ProductKernel, by_column
-from jaxcde.model import Model, SearchSpace, brief, padded
-from jaxcde.sums import grid
-from jaxcde.sums.histogram import Smoothing
+from jaxcde.estimators.bandwidth import Bandwidth, column_kernels
+from jaxcde.kernels import NAMED, ColumnKernel, HigherOrder, Kernel
+from jaxcde.kernels.product import ProductKernel
+from jaxcde.model import Model, SearchSpace, brief
 
-IMAGES = {BOTH: (OWN, LOWER, UPPER), BELOW: (OWN, LOWER), ABOVE: (OWN, UPPER)}
 SHAPE_LIMIT = 8.0
 FINE_PENALTY = 10  # Nats, for a squared log of the factor by which a kernel is too narrow.
 NARROWER = {"x": 8}  # A restart divides the bandwidths by this, or else by 3.
@@ -44,73 +35,6 @@ class Settings:
     engine: str
 
 
-class Bandwidth(NamedTuple):
-    """One key of `bandwidths`: a kernel for each column of a block."""
-
-    kernels: list[ColumnKernel]
-    block: Block
-    rule: Any  # The rule of thumb, as a fraction of the data's spread.
-    finest: float  # The narrowest kernel that the data supports, as a fraction of its resolution.
-    ranked: Any = False  # Which columns are smoothed on the scale of their ranks.
-
-    def param(self, fractions: Any) -> Any:
-        """The parameters for widths given as fractions of the spread; very small for a zero."""
-        xp = namespace(fractions)
-        fractions = xp.maximum(fractions, 1e-18) * xp.ones(len(self.kernels))
-        return by_column(self.kernels, lambda kernel, fraction: kernel.start(fraction), fractions)
-
-    def _floor(self, own: Any, of_ranks: Any) -> Any:
-        return self.param(self.finest * namespace(own).where(self.ranked, of_ranks, own))
-
-    @property
-    def floor(self) -> Any:
-        """The smallest parameters that the data supports."""
-        return self._floor(self.block.ties.gap, self.block.ties.rank_gap)
-
-    def row_floors(self, rows: Any) -> Any:
-        """The same for these rows of y, which a tie makes wider."""
-        ties, rows = self.block.ties, slice(None) if rows is None else rows
-        return self._floor(ties.resolution[rows], ties.rank_resolution[rows])
-
-    @property
-    def start(self) -> Any:
-        return namespace(self.rule, self.block.ties.gap).maximum(self.param(self.rule), self.floor)
-
-    @property
-    def units(self) -> Any:
-        scaled = np.array([kernel.scaled for kernel in self.kernels], bool)
-        return namespace(self.block.scale).where(
-            scaled & ~np.asarray(self.ranked), self.block.scale, 1
-        )
-
-    def in_units(self, params: Any) -> Any:
-        return self.units * by_column(self.kernels, lambda kernel, p: kernel.bandwidth(p), params)
-
-
-def column_kernels(block: Block, base: Any) -> list[ColumnKernel]:
-    """The kernel that suits each column, with `base` for the continuous ones."""
-    kernels: list[ColumnKernel] = []
-    for k, column in enumerate(block.columns):
-        if column.levels:
-            kernels.append((Ordered if column.kind == "ordered" else Unordered)(len(column.levels)))
-        elif column.period:
-            kernels.append(_wrapped(base))
-        elif isinstance(base, Beta):
-            low, high = block.bounds[:, k]
-            kernels.append(Beta(low, high, 1 / (high - low)))
-        elif block.bounded[k]:
-            kernels.append(reflected := Reflected(base, *block.bounds[:, k]))
-            reflected.images = IMAGES[block.bounded[k]]
-        else:
-            kernels.append(base)
-    return kernels
-
-
-@functools.lru_cache
-def _wrapped(base: Any) -> ColumnKernel:
-    return Wrapped(base if isinstance(base, Kernel) else NAMED["gaussian"], TURN)  # type: ignore[arg-type]
-
-
 class Smoother(Model):
     held: dict[str, Array]  # Parameters that no search moves.
     clip: Scalar | None
@@ -122,17 +46,10 @@ class Smoother(Model):
     warp_gain: ClassVar[float] = 0.4  # The nats a row for which `fit` warps y.
     warps_margin: ClassVar[bool] = False  # Whether that serves y's own density, and not its noise.
 
-    fineness: ClassVar[float] = 1.0  # How much finer than usual its bins must be.
-
     @property
     def clips(self) -> bool:
         """Without `clip`, only an empty window is sparse, and that gives the marginal by itself."""
         return self.clip is not None or self.settings.fallback != "marginal"
-
-    @property
-    def binnable(self) -> bool:
-        """Whether its `left_out` can read a histogram."""
-        return False
 
     @property
     def takes_censoring(self) -> bool:
@@ -220,50 +137,6 @@ class Smoother(Model):
         """Whether "auto" spares it an exact sum over all pairs."""
         return self.settings.engine == "auto" and len(self.sample) > searched_rows()
 
-    def columns(self) -> list[ColumnKernel]:
-        return [
-            kernel for key, b in self.keys().items() if key in ("x", "y") for kernel in b.kernels
-        ]
-
-    def grid_obstacle(self) -> str | None:
-        """Why no grid of nodes can stand in for its rows, if none can."""
-        columns = self.columns()
-        if not 0 < grid.smooth_count(columns) <= MAX_AXES:
-            return f"it takes from 1 to {MAX_AXES} continuous columns in all"
-        if grid.level_count(columns) > grid.MAX_LEVELS:
-            return f"it takes up to {grid.MAX_LEVELS} combinations of levels"
-        if len(columns) > NARROW or not all(kernel.gridded for kernel in columns):
-            return "it takes Gaussian and beta kernels, and no periodic column"
-        if self.sample.groups is not None or self.sample.sides or self.clips:
-            return "it takes no groups, lags, censoring or clipping"
-        return None
-
-    def binned(self) -> Self | None:
-        few = len(self.sample) <= FEWEST_BINNED or self.sample.histogram is not None
-        if few or not self.binnable or self.settings.engine != "auto" or self.grid_obstacle():
-            return None
-        model = padded(self)
-        if (found := histogram(to_host(model))) is None:
-            return None
-        return model.replace(sample=model.sample.replace(histogram=to_device(found, home(self))))
-
-    def places(self, key: str, k: int, column: SortedColumn) -> np.ndarray:
-        """A column's values in a coordinate in which its kernel has one width."""
-        return self.keys()[key].kernels[k].even(column.values)
-
-    def on_nodes(self, key: str, k: int) -> ProductKernel:
-        """One column's kernel around the nodes of the histogram."""
-        nodes = self.sample.histogram.bins[key][k].nodes
-        return dataclasses.replace(self.kernel(key).column(k), data=nodes[:, None])
-
-    def smoothings(self, key: str) -> list[Smoothing]:
-        bandwidth, out = self.keys()[key], []
-        for k, bins in enumerate(self.sample.histogram.bins[key]):
-            of_y = bandwidth.block is self.sample.y
-            floors = bandwidth.row_floors(bins.rows)[:, k, None] if of_y else None
-            out.append(Smoothing.of(self.on_nodes(key, k), bins, floors))
-        return out
-
     def search_space(self) -> SearchSpace:
         tuned, xp = self._tuned(), namespace(self)
 
@@ -275,9 +148,6 @@ class Smoother(Model):
             for end in (0, 1)
         )
         collapsed = {key: low[key] + 1e-3 for key in low}
-        if self.sample.histogram is not None:
-            least, most = self.sample.histogram.limits
-            low, high = jax.tree.map(xp.maximum, low, least), jax.tree.map(xp.minimum, high, most)
         smooth = {
             key: np.array([not c.levels for c in b.block.columns]) for key, b in tuned.items()
         }
@@ -302,7 +172,7 @@ class Smoother(Model):
             restarts=[self.params | start for start in (narrow, *apart)],
             surrogate=surrogate,
             batch_surrogate=surrogate,
-            batched=self.large and self.sample.histogram is None,
+            batched=self.large,
             floor=tree(
                 {key: xp.maximum(low[key], b.floor) for key, b in tuned.items()}, -SHAPE_LIMIT
             ),

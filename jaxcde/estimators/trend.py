@@ -15,10 +15,10 @@ from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import padded_size
 from jaxcde.engine.shapes import Covariates, Data, PerRow, Row, Scalar
 from jaxcde.estimators.adaptive import AdaptiveKernel, Trend
+from jaxcde.estimators.bandwidth import Bandwidth
 from jaxcde.estimators.learned import Space
 from jaxcde.estimators.metric import Metric, features, no_mixing
 from jaxcde.estimators.options import Options
-from jaxcde.estimators.smoother import Bandwidth
 
 CENTRES = 256
 MAX_ROWS = 4_000_000  # A fit holds three arrays of rows by centres.

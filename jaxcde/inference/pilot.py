@@ -12,11 +12,11 @@ from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import to_host, wrap
 from jaxcde.engine.linear import dot, inverse
 from jaxcde.engine.term import Term
+from jaxcde.estimators.bandwidth import column_kernels
 from jaxcde.estimators.density import KernelDensity
 from jaxcde.estimators.double_kernel import DoubleKernel
 from jaxcde.estimators.options import assemble, read_settings
 from jaxcde.estimators.regression import KernelRegression
-from jaxcde.estimators.smoother import column_kernels
 from jaxcde.kernels import NAMED
 from jaxcde.kernels.base import legendre
 from jaxcde.kernels.product import ProductKernel

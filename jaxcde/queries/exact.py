@@ -31,6 +31,7 @@ from jaxcde.engine.tiles import (
     map_tiles,
     tile_size,
 )
+from jaxcde.estimators.density import KernelDensity
 from jaxcde.estimators.joint.model import JointMixture
 from jaxcde.model import DensityModel, Lattice, Model, check_density, padded, runnable
 from jaxcde.selection.losses import read_rows
@@ -99,6 +100,14 @@ class Exact(Distribution):
         starts = range(0, len(self), most)
         parts = [some(rearranged(itemgetter(slice(k, k + most)), rows)) for k in starts]
         return to_device(jax.tree.map(lambda *p: np.concatenate(p), *parts), home(parts[0]))
+
+    @usual_modes()
+    def pdf(self, y: Data, grid: bool = False) -> Array:
+        y = self.response.points(y, "y")
+        whole = isinstance(self.items, Points) and not (self.shape or self.columns or self.pool)
+        gridded = isinstance(self.model, KernelDensity) and whole and y.shape and plain(self, y)
+        found = self.model.raster(y) if gridded else None  # type: ignore[attr-defined]
+        return super().pdf(y, grid) if found is None else found
 
     def tabulated(self) -> Distribution:
         if self.staged:
@@ -285,14 +294,18 @@ def covariates(model: Model, x: Data) -> Points:
     return Points(np.zeros(0, real()), np.zeros(0, real()))
 
 
+def _queried(model: Model) -> DensityModel:
+    return check_density(getattr(model, "queried", model))
+
+
 def exact(model: Model, x: Data) -> Exact:
-    model = check_density(getattr(model, "queried", model))
+    model = _queried(model)
     return Exact(covariates(model, x), model.proper, model)
 
 
 def with_last(model: Model, x: Data, last: Any) -> tuple[Exact, Any]:
     """A plain density's queries have no covariates, so their last argument arrives in x's place."""
-    if not check_density(getattr(model, "queried", model)).sample.x.width and last is None:
+    if not _queried(model).sample.x.width and last is None:
         x, last = None, x
     return exact(model, x), last
 

@@ -118,7 +118,7 @@ def select(
             search = OnBatches(batch=size, learned=model.learned, **fields)
     else:
         in_nats = isinstance(model, DensityModel) and getattr(loss, "criterion", "") == "likelihood"
-        dear = n > DEAR_STEPS and sample.histogram is None
+        dear = n > DEAR_STEPS and not space.cheap
         search = OnAllRows(tolerance=in_nats * max(WORTHLESS * dear, space.noise), **fields)
     long = n > (LONG_ON_BATCHES if batch else LONG_ON_ALL)
     params, report = run(

@@ -50,15 +50,13 @@ def nodes_for(kernels: Sequence[ColumnKernel], n: int, stretch: float = 1.0) -> 
     return step * max(round(nodes / step), 1)
 
 
-def layouts(kernels: Sequence[ColumnKernel], n: int, most: int | None) -> list[list[int]]:
+def layouts(kernels: Sequence[ColumnKernel], n: int) -> list[list[int]]:
     """The nodes on each axis, for each lattice that might serve.
 
     Three axes cannot all be long, so one that is smoothed widely may give its nodes to the others.
     """
     smooth = [k for k, kernel in enumerate(kernels) if not kernel.levels]
-    even, thin, long = (
-        min(nodes_for(kernels, n, stretch), most or CELLS) for stretch in (1, 1 / 4, 2)
-    )
+    even, thin, long = (nodes_for(kernels, n, stretch) for stretch in (1, 1 / 4, 2))
     uneven = [[thin if k == j else long for k in range(len(kernels))] for j in smooth]
     return [[even] * len(kernels), *uneven * (len(smooth) == 3)]
 

@@ -19,6 +19,7 @@ from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, Data, Response, Row, Rows, Scalar
+from jaxcde.estimators.bandwidth import Bandwidth
 from jaxcde.estimators.kriging import mixture, objective
 from jaxcde.estimators.kriging.additive import Additive, fit_additive
 from jaxcde.estimators.kriging.fold import Fold
@@ -38,7 +39,6 @@ from jaxcde.estimators.kriging.start import Start, start_for
 from jaxcde.estimators.kriging.terms import RANK, Terms, expand, layout, terms_of
 from jaxcde.estimators.learned import Learned
 from jaxcde.estimators.options import Options
-from jaxcde.estimators.smoother import Bandwidth
 from jaxcde.kernels.boundary import Reflected
 from jaxcde.kernels.product import ProductKernel
 from jaxcde.model import Densities, SearchSpace, brief, each_row
