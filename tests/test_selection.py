@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import jaxcde as cde
-from jaxcde.estimators import binnable
+from jaxcde.estimators import binnable, smoother
 from jaxcde.selection import select
 
 X, Y = ref.data(200)
@@ -96,7 +96,7 @@ def test_the_shortcuts_of_a_large_search_cost_little(estimator, monkeypatch):
     truth = cde.simulate.heteroscedastic()
     rows, held = (truth.sample(jax.random.key(k), 900) for k in range(2))
     full = cde.select(estimator(*rows, engine="xla"))[0]
-    monkeypatch.setattr(binnable, "searched_rows", lambda: 300)
+    monkeypatch.setattr(smoother, "searched_rows", lambda: 300)
     monkeypatch.setattr(select, "searched_rows", lambda: 300)
     monkeypatch.setattr(select, "exact_rows", lambda: 300)
     monkeypatch.setattr(binnable, "FEWEST_BINNED", 900)

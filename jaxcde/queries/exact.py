@@ -115,11 +115,7 @@ class Exact(Distribution):
         if self.response.width > 1:
             return self
         check_size(3 * cell_count() * math.prod(self.shape) * real().itemsize)
-        # A plain call can see which refinement it needs, and compiles no other.
-        first = 0 if plain(self) else None
-        tables, needed = self.ask(Question(_table, "rows", (first,)))
-        if first == 0 and (refinement := int(np.max(to_host(needed), initial=0))):
-            tables, _ = self.ask(Question(_table, "rows", (refinement,)))
+        tables = refined(lambda k: self.ask(Question(table, "rows", (k,))), plain(self))
         return Tabulated.of(tables, self.response, self.proper)
 
     def _placed(self) -> Distribution:
@@ -246,7 +242,15 @@ class Exact(Distribution):
         return jax.tree.map(lambda values: blank(values, bad), answers)
 
 
-def _table(density: Density, response: Block, refinement: int | None) -> Any:
+def refined(ask: Callable[[int | None], Any], concrete: bool) -> Any:
+    """A plain call can see which refinement its tables need, and compiles no other."""
+    answers, needed = ask(0 if concrete else None)
+    refinement = concrete and int(np.max(to_host(needed), initial=0))
+    return ask(refinement)[0] if refinement else answers
+
+
+def table(density: Density, response: Block, refinement: int | None) -> Any:
+    """With the refinement that it needs."""
     domain = density.domain
     return density.table(refinement), domain.refinement() if domain else jnp.int32(0)
 

@@ -1,5 +1,6 @@
 """Means and other expectations given x."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,14 +12,18 @@ from jaxtyping import Float
 
 from jaxcde.data.block import Block, Points
 from jaxcde.distributions.answers import centre, squeezed
-from jaxcde.engine.arrays import blank, rearranged
+from jaxcde.engine.arrays import blank, plain, rearranged
 from jaxcde.engine.devices import sharded_map
 from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import over_items, program
-from jaxcde.engine.shapes import Covariates, Data, Response, Scalar
+from jaxcde.engine.shapes import Covariates, Data, Response
 from jaxcde.engine.tiles import map_items
 from jaxcde.model import DensityModel, Model, check_model, runnable
-from jaxcde.queries.exact import covariates, exact, standardised, with_last
+from jaxcde.queries.exact import covariates, exact, refined, standardised, table, with_last
+
+# Both also give the refinement that a table at x needs.
+Centres = Callable[[Covariates], tuple[Response, Any]]
+Query = Callable[[Any, Centres, Covariates], Any]
 
 
 @usual_modes()
@@ -30,7 +35,7 @@ def mean(model: Model, x: Data = None) -> Float[Array, "*m"] | Float[Array, "*m 
     if isinstance(check_model(model), DensityModel):
         return exact(model, x).mean()
     model.sample.y.check_precision("y")
-    return at_each(_mean, model, covariates(model, x))
+    return _each_x(_mean, model, covariates(model, x))
 
 
 @usual_modes()
@@ -40,7 +45,7 @@ def moment_density(model: Model, x: Data) -> Float[Array, "*m"]:
     model.sample.y.check_followed("mean")
     if not model.sample.x.width:
         raise ValueError("model is a density, which has no response. Use kernel_regression.")
-    return at_each(_moment_density, model, covariates(model, x))
+    return _each_x(_moment_density, model, covariates(model, x))
 
 
 @usual_modes()
@@ -50,7 +55,7 @@ def slope(model: Model, x: Data) -> Float[Array, "*m"] | Float[Array, "*m d"]:
     model.sample.y.check_followed("mean")
     if all(column.levels for column in model.sample.x.columns) or model.sample.y.width > 1:
         raise ValueError("slope needs a continuous covariate, and one response.")
-    return at_each(_slope, model, covariates(model, x))
+    return _each_x(_slope, model, covariates(model, x))
 
 
 @usual_modes()
@@ -78,7 +83,7 @@ def expect(model: Model, x: Data, psi: Callable[[Array], Array] | None = None) -
 @usual_modes()
 def effective_size(model: Model, x: Data) -> Float[Array, "*m"]:
     """How many rows lie near x, counting one at x itself as 1. It tends to 0 far from the data."""
-    return at_each(_effective_size, model, smoothed_block(check_model(model)).points(x, "x"))
+    return _each_x(_effective_size, model, smoothed_block(check_model(model)).points(x, "x"))
 
 
 def smoothed_block(model: Model) -> Block:
@@ -86,46 +91,55 @@ def smoothed_block(model: Model) -> Block:
     return model.sample.x if model.sample.x.width else model.sample.y
 
 
-def at_each(make: Callable[[Any], Callable[[Covariates], Any]], model: Model, x: Points) -> Any:
-    """`make(model)` applied to each x."""
-    answers = over_items(lambda points: _at_each(make, runnable(model), points), x.as_rows())
+def _each_x(query: Query, model: Model, x: Points) -> Any:
+    def ask(refinement: int | None) -> Any:
+        return over_items(lambda at: _answers(query, refinement, runnable(model), at), x.as_rows())
+
+    answers = refined(ask, plain(model, x))
     return answers if x.shape else rearranged(lambda leaf: leaf[0], answers)
 
 
-@program(0)
-def _at_each(make: Callable[[Any], Callable[[Covariates], Any]], model: Model, x: Points) -> Any:
+@program(0, 1)
+def _answers(query: Query, refinement: int | None, model: Model, x: Points) -> Any:
+    def part(model: Model, z: Array) -> Any:
+        return map_items(
+            functools.partial(query, model, _centres(model, refinement)), z, model.cost
+        )
+
     z, bad = standardised(model, smoothed_block(model), x)
-    answers = sharded_map(lambda model, z: map_items(make(model), z, model.cost), model, z)
-    return jax.tree.map(lambda values: blank(values, bad), answers)
+    return jax.tree.map(lambda values: blank(values, bad), sharded_map(part, model, z))
 
 
-def _centres(model: Any) -> Callable[[Covariates], Response]:
+def _centres(model: Any, refinement: int | None) -> Centres:
     if not isinstance(model, DensityModel):
-        return model.means()
-    at = model.densities()
-    return lambda x: centre(at(x), model.sample.y)
+        means = model.means()
+        return lambda x: (means(x), 0)
+    at, y = model.densities(), model.sample.y
 
-
-def _mean(model: Model) -> Callable[[Covariates], Array]:
-    centres = _centres(model)
-    return lambda x: squeezed(model.sample.y.uncentre(centres(x)))
-
-
-def _moment_density(model: Any) -> Callable[[Covariates], Array]:
-    means = _mean(model)
-
-    def one(x: Covariates) -> Array:
-        density = model.nearby(x)[0] * jnp.exp(-model.sample.x.log_scale)
-        return jnp.where(density == 0, 0, density * means(x))
+    def one(x: Covariates) -> tuple[Response, Any]:
+        direct = "expect" in model.closed_forms or y.width > 1
+        density, needed = (at(x), 0) if direct else table(at(x), y, refinement)
+        return centre(density, y), needed
 
     return one
 
 
-def _slope(model: Model) -> Callable[[Covariates], Array]:
-    block, derivative = model.sample.x, jax.jacfwd(_centres(model))
+def _mean(model: Model, centres: Centres, x: Covariates) -> Any:
+    middle, needed = centres(x)
+    return squeezed(model.sample.y.uncentre(middle)), needed
+
+
+def _moment_density(model: Any, centres: Centres, x: Covariates) -> Any:
+    mean, needed = _mean(model, centres, x)
+    density = model.nearby(x)[0] * jnp.exp(-model.sample.x.log_scale)
+    return jnp.where(density == 0, 0, density * mean), needed
+
+
+def _slope(model: Model, centres: Centres, x: Covariates) -> Any:
+    block, (slopes, needed) = model.sample.x, jax.jacfwd(centres, has_aux=True)(x)
     smooth = np.flatnonzero([not column.levels for column in block.columns])
-    return lambda x: squeezed((derivative(x)[0] / block.scale)[smooth])
+    return squeezed((slopes[0] / block.scale)[smooth]), needed
 
 
-def _effective_size(model: Any) -> Callable[[Covariates], Scalar]:
-    return lambda x: model.sample.size * model.nearby(x)[1]
+def _effective_size(model: Any, _: Centres, x: Covariates) -> Any:
+    return model.sample.size * model.nearby(x)[1], 0

@@ -68,7 +68,7 @@ class Basis(NamedTuple):
         own = np.concatenate(
             [np.arange(POWERS).clip(max=1), 2 + np.arange(PAIRS), 2 + PAIRS + sets]
         )
-        additive, others = self.terms.groups(), jax.nn.one_hot(own, own.max() + 1)
+        additive, others = self.terms.groups(), jax.nn.one_hot(own, int(own.max()) + 1)
         return jnp.roll(jax.scipy.linalg.block_diag(additive, others), others.shape[1], 1)
 
 
@@ -91,6 +91,6 @@ def _pairs(features: Array, pulls: PerRow, owners: np.ndarray) -> Any:
     allowed = owners[:, None] < owners
     scores = (abs(dot(pulled, features)) / errors * allowed).ravel()
     scores, places = lax.top_k(jnp.pad(scores, (0, PAIRS)), PAIRS)
-    kept = scores > (2 * np.log(max(allowed.sum(), 1))) ** 0.5  # The most that chance gives.
+    kept = scores > (2 * np.log(max(int(allowed.sum()), 1))) ** 0.5  # The most that chance gives.
     factors = jax.nn.one_hot(jnp.stack(jnp.divmod(places, len(owners))), len(owners), axis=1)
     return factors * kept, scores * kept
