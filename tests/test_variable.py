@@ -1,6 +1,7 @@
 """Kernel densities with a width for each row, or a bandwidth matrix."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
@@ -60,3 +61,17 @@ def test_the_default_takes_categories_beside_numbers():
 
 def test_options_of_a_plain_kernel_keep_one_bandwidth():
     assert cde.fit(X, bandwidths={"x": 0.4}, fixed=["x"]).bandwidths == pytest.approx({"x": 0.4})
+
+
+@pytest.mark.study
+def test_its_loss_is_that_of_its_left_out_densities():
+    rng = np.random.default_rng(0)
+    rows, weights = rng.uniform(size=(150, 2)) ** 2, rng.exponential(size=150)
+    model = cde.kernel_density(rows, widths="neighbours", support=(0, 1), weights=weights)
+
+    def by_densities(params):
+        return -jnp.average(cde.left_out(model.replace(params=params)).log_pdf(rows), 0, weights)
+
+    found = jax.value_and_grad(cde.loo_loss)(model.params, model, robust=False)
+    expected = jax.value_and_grad(by_densities)(model.params)
+    jax.tree.map(lambda a, b: assert_allclose(a, b, 1e-4, 1e-5), found, expected)

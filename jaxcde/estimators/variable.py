@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
 from jaxcde.data.arguments import one_per_row, require
@@ -18,6 +19,8 @@ from jaxcde.distributions.density import Density
 from jaxcde.distributions.knots import domain_of
 from jaxcde.distributions.mixture import Mixture, Sheared
 from jaxcde.engine.arrays import namespace, plain, rearranged, to_device, wrap
+from jaxcde.engine.one_pass import staged_sums
+from jaxcde.engine.problem import Problem, Terms
 from jaxcde.engine.programs import program
 from jaxcde.engine.pytree import static
 from jaxcde.engine.shapes import Covariates, PerRow, Row, Rows, Scalar
@@ -27,8 +30,9 @@ from jaxcde.estimators.options import assemble
 from jaxcde.estimators.plain import PlainDensity
 from jaxcde.estimators.smoother import Settings
 from jaxcde.kernels import NAMED, Kernel
-from jaxcde.kernels.product import ProductKernel, UnevenKernel
+from jaxcde.kernels.product import NARROW, ProductKernel, UnevenKernel
 from jaxcde.model import Densities, DensityModel, SearchSpace, each_row
+from jaxcde.sums.exact import LeftOut
 
 REFERENCES, NEIGHBOURS = 2048, 48  # The most rows among which so many neighbours are sought.
 STEEPEST = 1.2  # The largest power of their distance that a width follows.
@@ -83,13 +87,41 @@ class VariableDensity(PlainDensity, DensityModel):
 
         return at
 
+    def _scored(self, robust: bool) -> Array:
+        return self.sample.untied(HEAP_WIDTH) if robust else self.sample.y.values
+
     def left_out(self, rows: Rows | None, robust: bool) -> Array:
         def scorer(model: VariableDensity) -> Callable[[Row], Scalar]:
-            at, sample = model.densities(robust), model.sample
-            y = sample.untied(HEAP_WIDTH) if robust else sample.y.values
+            at, y = model.densities(robust), model._scored(robust)
             return lambda row: at(jnp.zeros(0), row).log_density(y[row])
 
+        kernels = self.keys()["x"].kernels
+        normal = all(kernel.gridded and not kernel.levels for kernel in kernels)
+        if self.matrix is None and normal and len(kernels) <= NARROW:
+            return self._in_one_pass(rows, robust)
         return each_row(self, scorer, rows)
+
+    def _in_one_pass(self, rows: Rows | None, robust: bool) -> Array:
+        """A Gaussian's query is a point and a rate, and here the rate comes with the row."""
+
+        def stage(scalars: list[Array], source: Any) -> tuple[Problem, Array]:
+            model, rows = source
+            model = model.replace(params=ravel_pytree(model.params)[1](jnp.stack(scalars)))
+            kernel, sums = model._kernel(), LeftOut(model.sample, rows, robust, "xla")
+            norms = ProductKernel.norm(kernel, kernel.data).score
+            top = lax.stop_gradient(norms.max())
+
+            def pair(point: list[Array], row: Any) -> list[Terms]:
+                term = kernel.pair(list(zip(point, row[0])), row[1])
+                return [Terms(term.score + row[2], [term.factor])]
+
+            sides = [rate for _, rate in kernel.query(kernel.data)], kernel.rows(), norms - top
+            problem = sums.problem([kernel], pair, list(sums.pick(model._scored(robust)).T), sides)
+            return problem, top - sums.remaining(kernel.mass()).score
+
+        scalars = list(ravel_pytree(self.params)[0])
+        ((score, (total,)),), norm = staged_sums(stage, scalars, (self, rows))
+        return Term(score, total).log() + norm
 
     def penalty(self) -> Scalar:
         if not self.adaptive:
@@ -111,13 +143,21 @@ def _distances(sample: Sample) -> PerRow:
     there = jnp.arange(count) < sample.live.sum()
     used = np.arange(min(count, NEIGHBOURS)) < jnp.maximum(there.sum() ** 0.5, 2)
 
+    references = block.values[chosen]
+    line = jnp.where(there, references[:, 0], jnp.inf)
+    on_line = block.width == 1 and not turns.any()
+    span = min(2 * NEIGHBOURS, count) if on_line else count
+
     def distance(row: Array) -> Scalar:
-        steps = (block.values[chosen] - row) * smooth
+        # On a line they are in order, so the nearest lie around the row's own place.
+        start = jnp.maximum(jnp.searchsorted(line, row[0]) - NEIGHBOURS, 0) if on_line else 0
+        near, real = (lax.dynamic_slice_in_dim(a, start, span) for a in (references, there))
+        steps = (near - row) * smooth
         squares = (jnp.where(turns, wrap(steps, TURN), steps) ** 2).sum(1)
-        nearest = -lax.top_k(jnp.where(there, -squares, -jnp.inf), len(used))[0]
+        nearest = -lax.top_k(jnp.where(real, -squares, -jnp.inf), len(used))[0]
         return jnp.where(used, nearest, 0).sum() + (block.ties.gap**2).sum() + 1e-12
 
-    logs = jnp.log(map_items(distance, block.values, count * block.width)) / 2
+    logs = jnp.log(map_items(distance, block.values, span * block.width)) / 2
     return jnp.exp(logs - jnp.where(sample.live, logs, 0).sum() / sample.live.sum())
 
 
