@@ -27,12 +27,7 @@ def tll(x, y):
 
 
 def fitted(name, law, n):
-    x, y = drawn(law, int(n))
-    return (
-        functools.partial(tll, x, y)
-        if name == "tll"
-        else functools.partial(cde.fit, x, y, getattr(cde, name))
-    )
+    return functools.partial(cde.fit, *drawn(law, int(n)), getattr(cde, name))
 
 
 def fresh(*arguments):
@@ -53,7 +48,7 @@ def copula():
     n = 10**7 if GPU else 10**6
     header(f"`quantile_copula`, n = {n:,}", "first call, s", "warm, s", *["TLL, s"] * (not GPU))
     for law in ["wavy"] if GPU else LAWS:
-        theirs = [] if GPU else [seconds(fitted("tll", law, n))]
+        theirs = [] if GPU else [seconds(functools.partial(tll, *drawn(law, n)))]
         row(law, *fresh("quantile_copula", law, n), *theirs)
 
 

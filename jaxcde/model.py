@@ -20,8 +20,6 @@ from jaxcde.engine.term import Term
 from jaxcde.engine.tiles import map_items
 from jaxcde.kernels.product import NARROW
 
-MOST_LEARNED_ROWS = 2**18
-
 
 class SearchSpace(NamedTuple):
     """What a search needs to know of a model. Each tree has a leaf for each of `params`."""

@@ -98,7 +98,7 @@ def test_the_shortcuts_of_a_large_search_cost_little(estimator, monkeypatch):
     full = cde.select(estimator(*rows, engine="xla"))[0]
     monkeypatch.setattr(smoother, "searched_rows", lambda: 300)
     monkeypatch.setattr(select, "searched_rows", lambda: 300)
-    monkeypatch.setattr(select, "exact_rows", lambda: 300)
+    monkeypatch.setattr(select, "learned_rows", lambda: 300)
     monkeypatch.setattr(binnable, "FEWEST_BINNED", 900)
     model = estimator(*rows)
     assert model.search_space().batched

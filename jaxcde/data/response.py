@@ -69,10 +69,8 @@ def best_warp(
     There are none unless that gains so many nats a row. A y with a `wide_unit` needs no gain, and
     has its centre at 0. The noise is the step to the row nearest in `x`, or with no x to the mean.
     """
-    order, levels = (
-        np.lexsort((x.sum(1), y)),
-        np.linspace(TRIMMED, 1 - TRIMMED, min(JUDGED, len(y))),
-    )
+    order = np.lexsort((x.sum(1), y))
+    levels = np.linspace(TRIMMED, 1 - TRIMMED, min(JUDGED, len(y)))
     rows, distinct = order[np.unique(np.round(levels * (len(y) - 1)).astype(int))], np.unique(y)
     judged, x = y[rows], x[rows].astype(float)
     if judged[0] == judged[-1]:

@@ -125,10 +125,8 @@ class Sample(Pytree):
         def pad(values: Any) -> np.ndarray:
             return np.concatenate([values, np.zeros((size - n, *values.shape[1:]), values.dtype)])
 
-        out, extra = (
-            self.replace(weights=host.row_weights)._rows(pad),
-            np.arange(n, size, dtype="int32"),
-        )
+        out = self.replace(weights=host.row_weights)._rows(pad)
+        extra = np.arange(n, size, dtype="int32")
         out = out.replace(
             x=out.x.unlabelled(),
             y=out.y.unlabelled(),
@@ -214,11 +212,14 @@ class Sample(Pytree):
         steps = namespace(self).arange(len(self))
         return unsort(self.ranking(), (steps % STRATA * STRIDE % STRATA + 0.5) / STRATA)
 
-    def untied(self, heap_width: float) -> Any:
-        """y with its ties spread over their resolution, or a loss would learn to peak on them.
+    def scored(self, robust: bool, heap_width: float) -> Any:
+        """y for a loss. If `robust`, its ties are spread over their resolution.
 
-        A heap among finer values is spread over that share of its own.
+        A loss would else learn to peak on them. A heap among finer values is spread over that share
+        of its own.
         """
+        if not robust:
+            return self.y.values
         y, offsets = self.y, self.strata() - 0.5
         widths = jnp.clip(y.ties.gap, heap_width * y.ties.resolution, y.ties.resolution)
         return within(y.values + offsets[:, None] * widths, *y.bounds)

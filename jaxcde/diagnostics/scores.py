@@ -192,10 +192,8 @@ def _crps(density: Local, response: Block, y: Responses, censored: Array) -> Val
     def one(row: tuple[Response, Array]) -> Scalar:
         (point, censored), known = row, places
         if response.ends is not None:
-            point, known = (
-                within(point, *response.ends),
-                within(places, *response.scale * response.ends),
-            )
+            point = within(point, *response.ends)
+            known = within(places, *response.scale * response.ends)
         steps = known - response.offsets(point)
         steps = jnp.where(steps * censored > 0, 0, steps)
         return jnp.where(

@@ -150,10 +150,8 @@ def modes(density: Local, response: Block, max_count: int) -> tuple[Array, Array
 
 
 def regions(density: Local, response: Block, levels: Values, max_count: int) -> Any:
-    table, whole = (
-        density.table(),
-        jnp.full((max_count, 2), jnp.nan).at[0].set(whole_range(response)),
-    )
+    table = density.table()
+    whole = jnp.full((max_count, 2), jnp.nan).at[0].set(whole_range(response))
 
     def one(level: Scalar) -> tuple[Array, Array]:
         intervals, count = table.region(jnp.where((level > 0) & (level < 1), level, 0.5), max_count)

@@ -319,10 +319,8 @@ class Tabulated(Distribution):
             return self
         tables = self.items[0]
         if plain(tables, shares):
-            tables, shares = (
-                padded(tables),
-                np.pad(shares, (0, padded_count(len(self)) - len(self))),
-            )
+            tables = padded(tables)
+            shares = np.pad(shares, (0, padded_count(len(self)) - len(self)))
         return self.replace(items=(_pooled(tables, to_device(shares)), self[0].response))
 
 

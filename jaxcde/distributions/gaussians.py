@@ -78,18 +78,14 @@ class Gaussians(Density, Pytree):
         logs, means = self.log_masses - self.log_inside, self.means
         if points:
             steps, own = self._standardised(low, points)
-            logs, means = (
-                logs + own.sum(1),
-                means + (self.roots[..., :points] * steps[:, None]).sum(2),
-            )
+            logs = logs + own.sum(1)
+            means = means + (self.roots[..., :points] * steps[:, None]).sum(2)
 
         def column(state: Any, each: Any) -> Any:
             (means, logs), (k, levels) = state, each
             sd = self.roots[:, k, k]
-            span, point = (
-                Span.of((low[k] - means[k]) / sd, (high[k] - means[k]) / sd),
-                low[k] == high[k],
-            )
+            span = Span.of((low[k] - means[k]) / sd, (high[k] - means[k]) / sd)
+            point = low[k] == high[k]
             at = (low[k] - means[k]) / sd
             logs += jnp.where(point, normal.log_pdf(at) - jnp.log(sd), span.log_mass())
             step = jnp.where(point, at, span.quantile(levels)) if spans > 1 else 0

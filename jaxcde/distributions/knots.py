@@ -89,11 +89,9 @@ class Arc(Domain):
     """A beta kernel's interval, by the angle in which the kernel has one width everywhere."""
 
     def __init__(self, kernel: Beta, width: Array) -> None:
-        self.low, self.high, self.angles = (
-            kernel.low,
-            kernel.high,
-            Interval(0.0, math.pi / 2, width),
-        )
+        self.low = kernel.low
+        self.high = kernel.high
+        self.angles = Interval(0.0, math.pi / 2, width)
         self.cells = self.angles.cells
 
     def knots(self, cells: int) -> Array:

@@ -74,10 +74,8 @@ def cut(
     def column(state: Any, k: Array) -> Any:
         means, covariances, logs = state
         sd = jnp.sqrt(covariances[:, k, k])
-        span, along = (
-            Span.of(*((box[:, k, None] - means[:, k]) / sd)),
-            covariances[:, k] / sd[:, None],
-        )
+        span = Span.of(*((box[:, k, None] - means[:, k]) / sd))
+        along = covariances[:, k] / sd[:, None]
         step, loss = span.moments()
         loss = jnp.clip(loss, 0, 1 - LEAST_VARIANCE)[:, None, None]
         covariances -= loss * along[:, None] * along[..., None]

@@ -145,17 +145,13 @@ class Stretched(Domain):
         bulk = jnp.where(jnp.arange(len(weights)) < len(weights) - WIDE, weights, 0)
         self.sd = jnp.sqrt((bulk * jnp.minimum(squares, 4 * variances[-WIDE])).sum() / bulk.sum())
         counts, reach = weights > NEGLIGIBLE, REACH * jnp.sqrt(variances)
-        low, high = (
-            jnp.where(counts, means - reach, centre),
-            jnp.where(counts, means + reach, centre),
-        )
+        low = jnp.where(counts, means - reach, centre)
+        high = jnp.where(counts, means + reach, centre)
         marks = jnp.stack([centre, low.min(), high.max()])
         if self.bounds is not None:  # Mirror images may reach further in than the kernels do.
-            (middle, low, high), bottom, top = (
-                warp.inverse(marks[:, None])[:, 0],
-                self.bounds.low,
-                self.bounds.high,
-            )
+            (middle, low, high) = warp.inverse(marks[:, None])[:, 0]
+            bottom = self.bounds.low
+            top = self.bounds.high
             middle = 2 * within(middle, bottom, top) - middle
             ends = jnp.minimum(low, 2 * top - high), jnp.maximum(high, 2 * bottom - low)
             marks = warp(within(jnp.stack([middle, *ends]), bottom, top)[:, None])[:, 0]

@@ -32,6 +32,11 @@ def searched_rows() -> int:
     return exact_rows() // 8
 
 
+def learned_rows() -> int:
+    """The most rows that the search of a learned model sees."""
+    return min(exact_rows(), 2**18)
+
+
 def lattice_pays(rows: int, pairs: float, axes: int, nodes: int) -> bool:
     """Whether a lattice of so many smooth axes and nodes beats an exact sum over so many pairs."""
     least = FEWEST_ROWS * (1 if jax.default_backend() == "cpu" else 8) * (8 if axes > 2 else 1)

@@ -97,7 +97,7 @@ def spread(stencils: Sequence[Stencil], weights: Array, shape: tuple[int, ...]) 
 
     @jax.checkpoint
     def of_run(stencils: Sequence[Stencil], weights: Array) -> Array:
-        corner, strides = _corners(stencils, shape)
+        corner, strides = flat_index([s.start for s in stencils], shape)
         *others, last = ([jnp.where(s.on, w, 0) for w in s.weights()] for s in stencils)
         lines, table = [(0, weights)], jnp.zeros(size)
         for own, stride in zip(others, strides):
@@ -116,32 +116,36 @@ def spread(stencils: Sequence[Stencil], weights: Array, shape: tuple[int, ...]) 
     return lax.scan(add, jnp.zeros(size), runs)[0].reshape(shape)
 
 
-def _corners(stencils: Sequence[Stencil], shape: tuple[int, ...]) -> tuple[Any, list[int]]:
-    """Each point's first node in the flattened grid, and the step along each axis."""
+def flat_index(indices: Sequence[Any], shape: tuple[int, ...]) -> tuple[Any, list[int]]:
+    """The place of these indices in the flattened grid, and the step along each axis."""
     strides = [math.prod(shape[k + 1 :]) for k in range(len(shape))]
-    return sum(stencil.start * stride for stencil, stride in zip(stencils, strides)), strides
+    return sum(index * stride for index, stride in zip(indices, strides)), strides
+
+
+def read(values: Array, index: Any) -> Array:
+    return values.at[index].get(**UNCHECKED)
 
 
 def gather(stencils: Sequence[Stencil], grid: Array) -> Array:
     """The smooth function with these values on the nodes, at each point. Off the lattice, 0."""
-    flat, (corner, strides) = grid.ravel(), _corners(stencils, grid.shape)
+    flat, (corner, strides) = grid.ravel(), flat_index([s.start for s in stencils], grid.shape)
     lines = [
         [(k * stride, weight) for k, weight in enumerate(stencil.weights())]
         for stencil, stride in zip(stencils, strides)
     ]
 
     # Written out, the reads fuse into one loop. XLA's gather of whole blocks is 10 times slower.
-    def read(corner: Any, lines: list[Any]) -> Any:
+    def summed(corner: Any, lines: list[Any]) -> Any:
         if not lines:
-            return flat.at[corner].get(**UNCHECKED)
+            return read(flat, corner)
         if math.prod(map(len, lines)) <= len(OFFSETS) ** 2:
-            return sum(weight * read(corner + shift, lines[1:]) for shift, weight in lines[0])
+            return sum(weight * summed(corner + shift, lines[1:]) for shift, weight in lines[0])
         shifts, weights = (jnp.stack(part) for part in zip(*lines[0]))
-        part = jax.checkpoint(lambda shift, weight: weight * read(corner + shift, lines[1:]))
+        part = jax.checkpoint(lambda shift, weight: weight * summed(corner + shift, lines[1:]))
         start = jnp.zeros(corner.shape)
         return lax.scan(lambda total, s: (total + part(*s), None), start, (shifts, weights))[0]
 
-    return jnp.where(math.prod(stencil.on for stencil in stencils), read(corner, lines), 0)
+    return jnp.where(math.prod(stencil.on for stencil in stencils), summed(corner, lines), 0)
 
 
 def windows(array: Array) -> Array:

@@ -48,10 +48,8 @@ class KernelShape(NamedTuple):
 
     @classmethod
     def of(cls, shape: dict[str, Array]) -> "KernelShape":
-        raw, most = (
-            jnp.append(shape["kernels"], shape["stray"]) + np.array(OFFSETS),
-            np.array(CEILINGS),
-        )
+        raw = jnp.append(shape["kernels"], shape["stray"]) + np.array(OFFSETS)
+        most = np.array(CEILINGS)
         return cls(*jnp.where(most > 0, most * jax.nn.sigmoid(raw), jnp.exp(raw)))
 
 
@@ -159,7 +157,7 @@ class AdaptiveKernel(LearnedWeights):
     def left_out(self, rows: Rows | None, robust: bool) -> Array:
         def scorer(model: AdaptiveKernel) -> Callable[[Row], Scalar]:
             at: Any = model.densities(robust)  # Without an x, it takes the row's.
-            y = model.sample.untied(HEAP_WIDTH) if robust else model.sample.y.values
+            y = model.sample.scored(robust, HEAP_WIDTH)
             return lambda row: at(None, row).log_density(y[row])
 
         return each_row(self, scorer, rows)

@@ -128,10 +128,8 @@ class Estimator(Smoother, DensityModel):
             local = Normalised(local) if self.signed and self.proper else local
             if not self.clips:
                 return local
-            terms, scored = (
-                Term(0.0, weights).normalised(y.mass()),
-                y.widened(floors.get(self.response_key)),
-            )
+            terms = Term(0.0, weights).normalised(y.mass())
+            scored = y.widened(floors.get(self.response_key))
             overall = Mixture(terms, scored, domain_of(y, self.sample.live), False)
             return Clipped(local, overall, *clipping.at(self, x, weights))
 

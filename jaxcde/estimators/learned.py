@@ -26,6 +26,12 @@ CATEGORY_UNIT = 3  # A category's parameter moves this far for the price of a lo
 X_KNOTS = [0.02, 0.5, 0.98]
 
 
+def bandwidth_prior(moves: Float[Array, "*sets d"], common: float, spread: float) -> Scalar:
+    """For moves of log bandwidths. It grows slowly, so that a useless covariate can drop out."""
+    mean = moves.mean(-1, keepdims=True)
+    return common * (mean**2).sum() + spread * (jnp.sqrt(1 + (moves - mean) ** 2) - 1).sum()
+
+
 class Space(NamedTuple):
     """The covariates as a model has learned to see them."""
 
@@ -120,14 +126,8 @@ class LearnedWeights(Learned):
         return Term(score + levels, sampling)
 
     def _spread_cost(self, moves: Array) -> Scalar:
-        """For log bandwidths. It grows slowly, so that a useless covariate can be smoothed away."""
-        moves /= np.array(
-            [CATEGORY_UNIT if column.levels else 1 for column in self.sample.x.columns]
-        )
-        common = moves.mean()
-        return (
-            COMMON_PULL * common**2 + SPREAD_PULL * (jnp.sqrt(1 + (moves - common) ** 2) - 1).sum()
-        )
+        units = [CATEGORY_UNIT if column.levels else 1 for column in self.sample.x.columns]
+        return bandwidth_prior(moves / np.array(units), COMMON_PULL, SPREAD_PULL)
 
     def prior(self) -> Scalar:
         x, shape = self.keys()["x"], self.params["shape"]

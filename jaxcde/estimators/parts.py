@@ -189,8 +189,6 @@ def _coded(sample: Sample, takes_spans: bool, basis: Any) -> Sample:
     sample = sample.replace(censored=None, sides=())
     if not takes_spans:
         return with_response(sample, Side(codes, "y", "unordered", count + 1, basis=basis))
-    spans, open_ends = (
-        codes[:, None] + np.array([-0.5, 0.5]),
-        codes[:, None] == np.array([0, count]),
-    )
+    spans = codes[:, None] + np.array([-0.5, 0.5])
+    open_ends = codes[:, None] == np.array([0, count])
     return _spanned(with_response(sample, Side(codes, "y", basis=basis)), spans, open_ends, True)

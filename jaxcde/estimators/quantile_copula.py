@@ -156,23 +156,19 @@ class QuantileCopula(ProductEstimator):
     def prepared(self) -> Self:
         return self.replace(common=pruned(_ranked(self))) if plain(self) else self
 
-    @property
-    def _rank_scale(self) -> Array:
-        size = self.sample.size
-        return (1 if self.proper else size / (size + 1)) / self.sample.row_weights.sum()
-
     def _ranks(self, running: Callable[[Array], Array], points: Array) -> Array:
-        return running(points) * self._rank_scale
+        size, total = self.sample.size, self.sample.row_weights.sum()
+        return running(points) * ((1 if self.proper else size / (size + 1)) / total)
 
     def x_transform(self, running: Any) -> Callable[[Array], Array]:
         """The map of (..., d) covariates onto the copula's axes."""
-        columns, scale = np.flatnonzero(self._x_ranked), self._rank_scale
+        columns = np.flatnonzero(self._x_ranked)
         if not len(columns):
             return lambda points: points
 
         def to_copula(points: Array) -> Array:
-            sums = jax.vmap(lambda f, t: f(t), (0, -1), -1)(running, points[..., columns])
-            return points.at[..., columns].set(jnp.clip(sums * scale, 0, 1))
+            ranks = jax.vmap(self._ranks, (0, -1), -1)(running, points[..., columns])
+            return points.at[..., columns].set(jnp.clip(ranks, 0, 1))
 
         return to_copula
 

@@ -160,10 +160,8 @@ class Recorded(DensityModel):
         if y.counts:
             first, last = count_range(y)
             if y.ends is not None:
-                first, last = (
-                    jnp.maximum(first, y.ends[0] + 0.5),
-                    jnp.minimum(last, y.ends[1] - 0.5),
-                )
+                first = jnp.maximum(first, y.ends[0] + 0.5)
+                last = jnp.minimum(last, y.ends[1] - 0.5)
             rest = Rounded(rest, first, last)
         if not jumps:
             return rest

@@ -173,10 +173,8 @@ def stack(members: Sequence[Model], shares: Any = None) -> Stack:
     members = tuple(members)
     if not members or not all(isinstance(m, DensityModel) and m.proper for m in members):
         raise ValueError('members must be one or more densities with form="proper".')
-    samples, checks = (
-        [m.sample.replace(parts=None) for m in members],
-        [m.sample.valid for m in members],
-    )
+    samples = [m.sample.replace(parts=None) for m in members]
+    checks = [m.sample.valid for m in members]
     if any(each.x.absent is None for each in samples):
         samples = [each.replace(x=each.x.closed()) for each in samples]
     if not all(each.y.pieces for each in samples):
@@ -228,10 +226,8 @@ def stack(members: Sequence[Model], shares: Any = None) -> Stack:
 @program()
 def _weigh(model: Stack) -> Array:
     """The best log shares, by expectation maximisation."""
-    scores, weights = (
-        jnp.maximum(model.scores(None, True).T, LOWEST_SCORE),
-        model.sample.probabilities[:, None],
-    )
+    scores = jnp.maximum(model.scores(None, True).T, LOWEST_SCORE)
+    weights = model.sample.probabilities[:, None]
 
     def step(_: Array, logs: Array) -> Array:
         return jnp.log((weights * jax.nn.softmax(scores + logs)).sum(0) + 1e-12)

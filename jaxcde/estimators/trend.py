@@ -77,10 +77,8 @@ class TrendKernel(AdaptiveKernel):
             )
         if "centres" in given:
             centres = np.reshape(given["centres"], (-1, sample.x.width))[:CENTRES]
-            count, size = (
-                len(centres),
-                padded_size(max(len(centres), min(len(sample), CENTRES)), True),
-            )
+            count = len(centres)
+            size = padded_size(max(len(centres), min(len(sample), CENTRES)), True)
             centres = centres.take(np.arange(size), 0, mode="clip")
         else:
             count, size = sample.live.sum(), min(padded_size(len(sample), True), CENTRES)
@@ -149,11 +147,9 @@ class TrendKernel(AdaptiveKernel):
         def at(x: Covariates, here: Array, row: Row | None) -> tuple[Scalar, PerRow]:
             local = dot(fit.whiten, self._bumps(fit.metric, here, x))
             score = dot(fit.root, local)
-            level, errors, others = (
-                dot(score, fit.coefficients),
-                fit.errors,
-                inflation(fit.own, fit.leverage),
-            )
+            level = dot(score, fit.coefficients)
+            errors = fit.errors
+            others = inflation(fit.own, fit.leverage)
             doubt = (
                 1 + (score * score).sum() + jnp.maximum(1 - (local * local).sum(), 0) / fit.ridge
             )

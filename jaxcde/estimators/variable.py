@@ -87,12 +87,9 @@ class VariableDensity(PlainDensity, DensityModel):
 
         return at
 
-    def _scored(self, robust: bool) -> Array:
-        return self.sample.untied(HEAP_WIDTH) if robust else self.sample.y.values
-
     def left_out(self, rows: Rows | None, robust: bool) -> Array:
         def scorer(model: VariableDensity) -> Callable[[Row], Scalar]:
-            at, y = model.densities(robust), model._scored(robust)
+            at, y = model.densities(robust), model.sample.scored(robust, HEAP_WIDTH)
             return lambda row: at(jnp.zeros(0), row).log_density(y[row])
 
         kernels = self.keys()["x"].kernels
@@ -116,7 +113,8 @@ class VariableDensity(PlainDensity, DensityModel):
                 return [Terms(term.score + row[2], [term.factor])]
 
             sides = [rate for _, rate in kernel.query(kernel.data)], kernel.rows(), norms - top
-            problem = sums.problem([kernel], pair, list(sums.pick(model._scored(robust)).T), sides)
+            points = sums.pick(model.sample.scored(robust, HEAP_WIDTH))
+            problem = sums.problem([kernel], pair, list(points.T), sides)
             return problem, top - sums.remaining(kernel.mass()).score
 
         scalars = list(ravel_pytree(self.params)[0])

@@ -53,10 +53,8 @@ def drawn_on(sample: Sample, scheme: Scheme) -> Sample:
 def reweighted(model: Any, multipliers: PerRow) -> Any:
     """A draw: the same model with its row weights multiplied."""
     sample, xp = to_host(model.sample), namespace(multipliers := to_host(multipliers))
-    weights, valid = (
-        multipliers if sample.weights is None else sample.weights * multipliers,
-        sample.valid,
-    )
+    weights = multipliers if sample.weights is None else sample.weights * multipliers
+    valid = sample.valid
     if sample.x.width and isinstance(model, DensityModel) and model.proper:
         valid = valid & xp.all(multipliers >= 0)
     model = model.reweighted(to_device(weights))

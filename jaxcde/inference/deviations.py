@@ -54,10 +54,8 @@ class Deviations:
                 )
                 count = jnp.asarray(POOLS)
             else:
-                unit, count = (
-                    jnp.where(count > POOLS, shuffled[unit] % POOLS, unit),
-                    jnp.minimum(count, POOLS),
-                )
+                unit = jnp.where(count > POOLS, shuffled[unit] % POOLS, unit)
+                count = jnp.minimum(count, POOLS)
         self.pool = unit
         self.noise = noise(drawing, draws, self.size, count, scheme)
 

@@ -65,10 +65,8 @@ def covariate_test(
     sample = check_model(model).sample.uncensored("This test").complete()
     options = check_count(draws, "draws"), check_scheme(scheme)
     tested = sample.x.positions(column, "column")
-    given, sample = (
-        tuple(k for k in range(sample.x.width) if k not in tested),
-        drawn_on(sample, scheme),
-    )
+    given = tuple(k for k in range(sample.x.width) if k not in tested)
+    sample = drawn_on(sample, scheme)
     return _test(key, sample, sample.x, tested, given, *options)
 
 
@@ -159,10 +157,8 @@ def _test(
             f"model has too many columns or levels: {size:,} terms, over {MAX_FEATURES:,}."
         )
     values = _residuals(sample, given, jnp.stack([wave for wave, _ in responses + causes], 1))
-    deviations, (response, cause) = (
-        Deviations(key, sample, draws, scheme),
-        jnp.split(values, [len(responses)], 1),
-    )
+    deviations = Deviations(key, sample, draws, scheme)
+    (response, cause) = jnp.split(values, [len(responses)], 1)
     importance = np.array([a * b for _, a in responses for _, b in causes])
     products = (response[:, :, None] * cause[:, None]).reshape(len(sample), -1)
 

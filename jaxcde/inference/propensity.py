@@ -12,7 +12,7 @@ from jaxcde.engine.arrays import to_host
 from jaxcde.estimators.kriging.model import local_kriging
 from jaxcde.inference.calibration import calibrated
 from jaxcde.inference.counterfactual import Counterfactual, in_parts
-from jaxcde.model import DensityModel, Model
+from jaxcde.model import DensityModel, Model, remembered
 from jaxcde.selection.select import select
 
 FEW_VALUES = 12  # A number that takes no more is matched exactly, as a category is.
@@ -86,13 +86,18 @@ def _smoothed(shares: np.ndarray, at_own: Any, at_value: Any, steps: np.ndarray)
     return weights, np.nan_to_num(at_value / (usual + 1e-30), nan=1)
 
 
+@remembered
+def _propensities(model: Model) -> list[dict[bytes, DensityModel]]:
+    """For each column, the models that earlier effects fitted, by their response."""
+    return [{} for _ in model.sample.x.columns]
+
+
 class _Propensity:
     """Left-out answers about a column, given the others. They are NaN where those cannot say."""
 
     def __init__(self, model: Model, column: int) -> None:
         self.sample, self.column = to_host(model.sample), column
-        # A model cannot change, so its next effect need not fit these again.
-        self.fitted = vars(model).setdefault("_propensities", {}).setdefault(column, {})
+        self.fitted = _propensities(model)[column]
 
     def chances(self, marked: np.ndarray) -> np.ndarray:
         if marked[self.sample.live][0]:  # So that two levels share one model.

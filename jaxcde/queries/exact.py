@@ -178,17 +178,13 @@ class Exact(Distribution):
         return lambda *_: Pooled(lambda one: at(*one), where, shares, self.model.cost)
 
     def each(self, question: Question, paired: Any, shared: Any) -> Any:
-        (where, bad), model, n = (
-            self._where(self.items),
-            self.model,
-            padded_size(len(self.model.sample)),
-        )
+        (where, bad) = self._where(self.items)
+        model = self.model
+        n = padded_size(len(self.model.sample))
         if self.pool is not None:
             bad = (self._where(self.pool[0])[1] & (self.pool[1] > 0)).any()[None]
-        m, k = (
-            len(bad),
-            length(shared) if shared else jax.tree.leaves(paired)[0].shape[1] if paired else 1,
-        )
+        m = len(bad)
+        k = length(shared) if shared else jax.tree.leaves(paired)[0].shape[1] if paired else 1
         whole = len(where) == 1 and self.columns is None and self.pool is None and m * k
         pairs = work = padded_count(m) * padded_count(k)
         if question.needs == "pdf" and shared:  # On a grid, exact densities are a matrix product.
@@ -213,10 +209,8 @@ class Exact(Distribution):
 
         def part(common: Any, rows: Any) -> Any:
             this, shared = common
-            exact, lattice = (
-                this._densities(),
-                this.model.lattice(padded_count(m) * n) if whole else None,
-            )
+            exact = this._densities()
+            lattice = this.model.lattice(padded_count(m) * n) if whole else None
 
             def answer(density: Density, paired: Any) -> Any:
                 return question.function(

@@ -10,12 +10,12 @@ import optax
 from jaxcde.data.arguments import check_count
 from jaxcde.engine.arrays import namespace, plain, real, to_device, to_host, traced
 from jaxcde.engine.devices import home
-from jaxcde.engine.dispatch import exact_rows, searched_rows
+from jaxcde.engine.dispatch import learned_rows, searched_rows
 from jaxcde.engine.modes import usual_modes
 from jaxcde.engine.programs import padded_size, rounded_up
 from jaxcde.engine.pytree import same_structure
 from jaxcde.engine.shapes import Params, Scalar
-from jaxcde.model import MOST_LEARNED_ROWS, DensityModel, Model, check_model, moved_to, padded
+from jaxcde.model import DensityModel, Model, check_model, moved_to, padded
 from jaxcde.selection.histograms import on_histograms
 from jaxcde.selection.losses import Function, LeaveOneOut, Loss, as_loss, loo_loss
 from jaxcde.selection.search import Report, Search, run
@@ -87,7 +87,7 @@ def select(
     max_steps = max_steps if traced(max_steps) else check_count(max_steps, "max_steps")
 
     # The gradient of a learned model costs many kernels a pair, so it sees fewer rows.
-    if model.learned and batch and ours and n > (most := min(exact_rows(), MOST_LEARNED_ROWS)):
+    if model.learned and batch and ours and n > (most := learned_rows()):
         few = moved_to(model, model.sample.thinned(most))
         few, report = select(
             few, optimizer, loss=loss, fixed=fixed, max_steps=max_steps, batch=batch

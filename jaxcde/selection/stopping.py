@@ -117,11 +117,9 @@ class OnBatches(Search):
 
     def rows(self, state: State, turn: Array) -> tuple[Rows, Array]:
         """Every batch spans the range of y. No key is needed, and the rows' order cannot matter."""
-        learning, live, batches = (
-            state.steps < self.max_steps,
-            self.surrogate.sample.live.sum(),
-            self.batches,
-        )
+        learning = state.steps < self.max_steps
+        live = self.surrogate.sample.live.sum()
+        batches = self.batches
         # Among more batches than it will take, the first few would all lean to low y.
         many = batches > jnp.where(learning, self.max_steps, REPORTED_BATCHES)
         start = jnp.where(batches > jnp.maximum(self.max_steps, REPORTED_BATCHES), 0.5, 0)

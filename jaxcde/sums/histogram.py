@@ -4,7 +4,6 @@ They are those of the rows moved to their nodes, with no bound on the difference
 search, and no answer comes from them.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +13,7 @@ from jax import Array, lax
 
 from jaxcde.data.histogram import Bins
 from jaxcde.engine.arrays import epsilon
-from jaxcde.engine.lattice import UNCHECKED, windows
+from jaxcde.engine.lattice import flat_index, read, windows
 from jaxcde.engine.linear import dot
 from jaxcde.engine.term import FAR
 from jaxcde.kernels.product import ProductKernel
@@ -83,7 +82,7 @@ def left_out_sums(axes: Sequence[Smoothing], table: Array, own: Any) -> Array:
     for k, axis in enumerate(axes[1:], 1):
         others = axis.along(k, others + itself * table) + axis.itself * others
         itself *= axis.itself
-    cells = sum(axis.bins.index * math.prod(table.shape[k + 1 :]) for k, axis in enumerate(axes))
+    cells, _ = flat_index([axis.bins.index for axis in axes], table.shape)
     rest = read(table.ravel(), cells) - own
     rest = jnp.where(abs(rest) > 4 * epsilon() * abs(own), rest, 0)
     return read(others.ravel(), cells) + itself * rest
@@ -100,10 +99,6 @@ def log_conditional(
         own = own if isinstance(mass, float) else own * read(mass, axis.bins.index)
     below = left_out_sums(x, table, own) if x else table - own
     return norms + jnp.log(jnp.maximum(above, LEAST**2)) - jnp.log(jnp.maximum(below, LEAST))
-
-
-def read(values: Array, index: Any) -> Array:
-    return values.at[index].get(**UNCHECKED)
 
 
 def _asking(values: Array) -> Array:

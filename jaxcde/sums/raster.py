@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcde.engine.lattice import CELLS, FINE, UNCHECKED, Stencil, cells_of, spread
+from jaxcde.engine.lattice import CELLS, FINE, UNCHECKED, Stencil, cells_of, read, spread
 from jaxcde.engine.programs import padded_size, program, rounded_up
 
 REACH = 6  # In bandwidths, as all places here are. Rows further from every line are dropped.
@@ -94,7 +94,7 @@ def _on_lines(
 ) -> Array:
     def stencil(column: Array, starts: Array) -> Spline:
         cell, share = cells_of(column, len(starts))
-        start = starts.at[cell].get(**UNCHECKED)
+        start = read(starts, cell)
         return Spline(jnp.maximum(start, 0), share, start >= 0)
 
     weights = jnp.ones_like(columns[0]) if weights is None else weights

@@ -30,12 +30,10 @@ class RatioSums:
     """The denominator if it `divides`, the numerator, then the margins."""
 
     def __init__(self, left_out: LeftOut, factors: list[Factor], divides: bool) -> None:
-        self.left_out, self.sample, self.factors, self.divides = (
-            left_out,
-            left_out.sample,
-            factors,
-            divides,
-        )
+        self.left_out = left_out
+        self.sample = left_out.sample
+        self.factors = factors
+        self.divides = divides
         kernels, points, wide = [f.scored for f in factors], [f.points for f in factors], None
         if divides and len(factors) == 2:  # Every sum has x's kernel, and none needs its norm.
             kernels[0], points[0], wide = split_wide(kernels[0], points[0])

@@ -67,10 +67,8 @@ class Bags:
         """The last q columns are y. With a `trend`, every mixture follows one."""
         self.weights, self.box, self.y = weights, box, z[:, -q:].astype("float32")
         self.columns, self.count = np.arange(z.shape[1]), z.shape[1] - q
-        self.sizes, of_x = (
-            weights.sum(1)[:, None, None],
-            (self.columns > 0) & (self.columns < self.count),
-        )
+        self.sizes = weights.sum(1)[:, None, None]
+        of_x = (self.columns > 0) & (self.columns < self.count)
         # With no more rows than columns, they would lie in a plane.
         self.spare = np.eye(z.shape[1]) * np.exp(-SPARE * self.sizes / z.shape[1])
         self.whole = (z * weights[:, None]) @ z.mT / self.sizes + self.spare * (self.columns > 0)
@@ -129,10 +127,8 @@ class Bags:
         # Many columns of y would overfit at the rate that suits two.
         rates = np.where(self.columns < self.count, self.columns > 0, (2 / len(self.y[0])) ** 1.5)
         rates = (rates[:, None] * free * np.tri(p)).astype("float32")
-        adam, pull = (
-            Adam(RATE / (p - 1), turns * ROUNDS),
-            float(2 * PULL / self.sizes.mean()),
-        )
+        adam = Adam(RATE / (p - 1), turns * ROUNDS)
+        pull = float(2 * PULL / self.sizes.mean())
         params, factor = np.zeros_like(start.whiteners), np.eye(p, dtype="float32")
         mixture, back = start, start.whiteners.mT.copy()
         for _ in range(ROUNDS):

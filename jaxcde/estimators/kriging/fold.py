@@ -91,10 +91,8 @@ class View(NamedTuple):
         # In a search, a gradient through all these would double the cost of a step.
         here, squares = self.here, lax.stop_gradient(self.squares) if tuning else self.squares
         chosen = nearest(jnp.where(weights > 0, -lax.stop_gradient(squares), -FAR))
-        features, (tame, information, targets) = (
-            features_at(chosen),
-            (part[chosen] for part in rows.responses),
-        )
+        features = features_at(chosen)
+        (tame, information, targets) = (part[chosen] for part in rows.responses)
         steps, weighed = self.metric(features - here), weights[chosen] * information
         models = features[:, -2:], here[-2:], self.noise
         squares = jnp.maximum(squares[:ANCHORS], 0)

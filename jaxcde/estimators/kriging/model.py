@@ -185,10 +185,8 @@ class LocalKriging(Learned):
         own = sample.folds(FOLDS)
 
         def at(x: Covariates, row: Row | None = None, tied: bool = False) -> Normals:
-            here, weights = (
-                expand(self.terms, sample.x.columns, x),
-                rows.without(sample, row, robust),
-            )
+            here = expand(self.terms, sample.x.columns, x)
+            weights = rows.without(sample, row, robust)
 
             def components(local: Local) -> Components:
                 return mix(params, local, rows.nodes, sample.distinct_size).components
@@ -209,7 +207,7 @@ class LocalKriging(Learned):
 
         def scorer(model: LocalKriging) -> Callable[[Row], Scalar]:
             at, sample = model.densities(robust), model.sample
-            y = sample.untied(HEAP_WIDTH) if robust else sample.y.values
+            y = sample.scored(robust, HEAP_WIDTH)
             return lambda row: model._score(at(sample.x.with_gaps(row), row), y[row], row)
 
         return each_row(self, scorer, rows)
@@ -230,7 +228,7 @@ class LocalKriging(Learned):
 
     def _crossed_scores(self, rows: Any, robust: bool) -> Array:
         sample, (folds, arranged) = self.sample, self._folds()
-        y = sample.untied(HEAP_WIDTH) if robust else sample.y.values
+        y = sample.scored(robust, HEAP_WIDTH)
 
         def score(fold: Fold, row: Row, blind: Array) -> Scalar:
             x = expand(self.terms, sample.x.columns, sample.x.with_gaps(row))

@@ -11,6 +11,7 @@ from jaxcde.engine.shapes import Scalar
 from jaxcde.estimators.kriging.mixture import Local, Mixed
 from jaxcde.estimators.kriging.neighbours import FAR
 from jaxcde.estimators.kriging.rows import FOLDS
+from jaxcde.estimators.learned import bandwidth_prior
 
 # In nats over the whole sample, for a unit's square.
 PULLS, MIXTURE_PULL = {"views": 0.7, "mixing": 0.4, "covariance": 0.5}, 0.4
@@ -20,10 +21,8 @@ SHAPE_SHARE = 0.2  # The weight of the log score itself, in the tuning of a metr
 
 
 def prior(shape: dict[str, Any], moves: Float[Array, "folds d+2"]) -> Scalar:
-    """`moves` are those of the log lengths. Their cost grows slowly, so a column can drop out."""
-    common = moves.mean(1, keepdims=True)
-    own = COMMON_PULL * (common**2).sum()
-    own += SPREAD_PULL * (jnp.sqrt(1 + (moves - common) ** 2) - 1).sum()
+    """`moves` are those of the log lengths."""
+    own = bandwidth_prior(moves, COMMON_PULL, SPREAD_PULL)
     own += sum(pull * (shape[key] ** 2).sum() for key, pull in PULLS.items())
     return own / FOLDS + MIXTURE_PULL * sum((p**2).sum() for p in shape["mixture"].values())
 

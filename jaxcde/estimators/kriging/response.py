@@ -110,11 +110,9 @@ def choose_scale(
     weights = jnp.where((weights > 0).sum() < FEWEST, everyone, weights)
     if sample.spans is not None:  # A heap of censored rows is no point.
         weights = jnp.where(jnp.diff(sample.spans)[:, 0] > 0, everyone, weights)
-    ordered, count, total = (
-        jnp.sort(jnp.where(weights > 0, y, jnp.inf)),
-        (weights > 0).sum(),
-        weights.sum(),
-    )
+    ordered = jnp.sort(jnp.where(weights > 0, y, jnp.inf))
+    count = (weights > 0).sum()
+    total = weights.sum()
     places, lengths = _bends(ordered, count, ties.gap[0])
 
     if sample.sides:  # A hazard may rise and fall, which takes bends among the seen rows too.

@@ -9,14 +9,13 @@ from jaxtyping import Float
 
 from jaxcde.data.sample import Sample
 from jaxcde.engine.arrays import namespace, plain, to_device, to_host
-from jaxcde.engine.dispatch import exact_rows
+from jaxcde.engine.dispatch import learned_rows
 from jaxcde.engine.programs import program
 from jaxcde.estimators.kriging.additive import grams, precisions
 from jaxcde.estimators.kriging.response import ResponseScale, choose_scale
 from jaxcde.estimators.kriging.rows import fold_weights, responses
 from jaxcde.estimators.kriging.spans import Pilot
 from jaxcde.estimators.kriging.terms import Terms, expand
-from jaxcde.model import MOST_LEARNED_ROWS
 
 # A column's starting rate is the root of its effect on the mean, and of so much of that on the
 # spread. One with no effect keeps a trace, which shrinks if there are more than a few columns.
@@ -47,7 +46,7 @@ class Start(NamedTuple):
 
 def start_for(sample: Sample, terms: Terms) -> Start:
     """From as many rows as a search would see."""
-    most = min(exact_rows(), MOST_LEARNED_ROWS)
+    most = learned_rows()
     sample = sample.thinned(most) if len(sample) > most else sample
     return to_host(_start(*to_device((sample.padded(True) if plain(sample) else sample, terms))))
 

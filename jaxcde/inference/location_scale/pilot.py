@@ -71,10 +71,8 @@ def fit_pilot(model: LocalKriging) -> Pilot:
     y, shares = responses(sample, terms, start.scale, start.pilot), sample.probabilities
     weights = fold_weights(sample) * y.information
     additive = fit_additive(terms, sample, weights, y.targets, start.precision)
-    rows, first = (
-        expand(terms, sample.x.columns, sample.x.with_gaps()),
-        additive.coefficients.mean(0),
-    )
+    rows = expand(terms, sample.x.columns, sample.x.with_gaps())
+    first = additive.coefficients.mean(0)
     centre, log_scale = dot(first, rows.basis.T)
     spans = start.scale(sample.y.values if sample.spans is None else sample.spans.reshape(-1, 1))
     spans = jnp.broadcast_to(spans.reshape(len(sample), -1), (len(sample), 2)).T
@@ -113,10 +111,8 @@ def fit_pilot(model: LocalKriging) -> Pilot:
 
 def _pulls(spans: Float[Array, "2 n"]) -> tuple[PerRow, PerRow]:
     """Each row's robust score for the centre, and its slope."""
-    point, (mean, information) = (
-        spans[1] - spans[0] < NARROW,
-        Span.of(spans[0], spans[1], NARROW).moments(),
-    )
+    point = spans[1] - spans[0] < NARROW
+    (mean, information) = Span.of(spans[0], spans[1], NARROW).moments()
     mean = jnp.where(point, spans[0], mean)
     damping = lax.rsqrt(1 + (mean / SOFTENING) ** 2)
     return mean * damping, jnp.where(point, 1, information.clip(LEAST_INFORMATION, 1))
@@ -189,11 +185,9 @@ def _design_effect(sample: Sample, scores: Float[Array, "n k"]) -> Scalar:
 
 def _missed(sample: Sample, places: Array, residuals: Array) -> Scalar:
     """What is sure of the covariance of neighbours' residuals."""
-    pulls, rows, unit = (
-        _pulls(residuals)[0],
-        sample.spaced(min(ANCHORS, len(sample))),
-        sample.units(),
-    )
+    pulls = _pulls(residuals)[0]
+    rows = sample.spaced(min(ANCHORS, len(sample)))
+    unit = sample.units()
     norms = jnp.where(sample.live, (places**2).sum(1), np.inf)
 
     def nearby(row: Array) -> Scalar:
