@@ -34,8 +34,9 @@ class Mixture(Density):
         self.weights = weights.value()
         self.closed = len(kernel.kernels) == 1 and kernel.kernels[0].closed
         self.compact = signed or kernel.compact
-        # Many points against many x are a matrix product, which likes larger tiles.
-        self.chunk = max(min(16 * tile_size() // kernel.data.size, 513), 1)
+        # Many points against many x are a matrix product, which likes larger tiles. Far larger
+        # ones would take fresh pages from the system at every call.
+        self.chunk = max(min(4 * tile_size() // kernel.data.size, 513), 1)
 
     def _binned(self, ask: Callable[["Mixture"], Any]) -> Any:
         """From a lattice if the sample is large, unless too many rows are off it."""

@@ -29,6 +29,7 @@ from jaxcde.kernels import Gaussian
 from jaxcde.sums import raster
 
 PLAIN_OPTIONS = {"bandwidths", "kernel", "engine"}
+RASTER_GAIN = 32  # A raster pays for a job so much smaller than a lattice does.
 
 
 class KernelDensity(PlainDensity, ProductEstimator):
@@ -49,10 +50,10 @@ class KernelDensity(PlainDensity, ProductEstimator):
         return model
 
     def raster(self, points: Points) -> Array | None:
-        """A concrete model's density, if the points form a grid and a lattice would serve."""
+        """A concrete model's density, if the points form a grid and the job is large."""
         host, n = to_host(self), padded_size(len(self.sample))
         normal = set(host.columns()) == {Gaussian()} and host.sample.valid
-        if not (normal and self.lattice(padded_count(len(points)) * n)):
+        if not (normal and self.lattice(RASTER_GAIN * padded_count(len(points)) * n)):
             return None
         sample, basis = host.sample, host.sample.y.basis
         at = (np.add(points.values, points.rest, dtype=float) - basis["centre"]) / basis["scale"]
