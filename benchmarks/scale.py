@@ -56,7 +56,11 @@ def grid():
     from KDEpy import FFTKDE
 
     header(
-        "A density on a grid, n = 1,000,000", "ours, ms", "FFTKDE", "largest errors over the peak"
+        "A density on a grid, n = 1,000,000",
+        "our first call, ms",
+        "warm",
+        "FFTKDE",
+        "largest errors over the peak",
     )
     for (d, size), law in itertools.product(((2, 256), (1, 1024)), LAWS):
         data, h = np.column_stack(drawn(law, 10**6))[:, -d:].copy(), 0.1
@@ -67,12 +71,18 @@ def grid():
         def ours(data=data, h=h, points=theirs()[0]):  # noqa: B008
             return cde.pdf(cde.kernel_density(data, bandwidths={"x": h}), points)
 
-        times, (points, values) = race(ours, theirs, rounds=3)[1], theirs()
+        jax.clear_caches()
+        ((first, _), times), (points, values) = race(ours, theirs), theirs()
         some = np.argsort(-values)[: len(values) // 4][:: len(values) // 64]
         exact = [np.exp(-((p - data) ** 2).sum(1) / (2 * h * h)).mean() for p in points[some]]
         exact = np.array(exact) / (2 * np.pi * h * h) ** (d / 2)
         errors = (abs(np.asarray(v)[some] - exact).max() / max(exact) for v in (ours(), values))
-        row(f"{d}-D, {law}", *times * 1e3, ", ".join(f"{error:.0e}" for error in errors))
+        row(
+            f"{d}-D, {law}",
+            first * 1e3,
+            *times * 1e3,
+            ", ".join(f"{error:.0e}" for error in errors),
+        )
 
 
 def growth():

@@ -82,10 +82,8 @@ def _nodes(needed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @program(1)
 def _occupied(columns: list[Array], count: int) -> Array:
-    empty = jnp.zeros(count, bool)
-    return jnp.stack(
-        [empty.at[cells_of(each, count)[0]].set(True, **UNCHECKED) for each in columns]
-    )
+    cells = (cells_of(column, count)[0] for column in columns)
+    return jnp.stack([jnp.zeros(count, bool).at[each].set(True, **UNCHECKED) for each in cells])
 
 
 @program()
