@@ -54,6 +54,7 @@ def test_rows_on_their_nodes_have_the_exact_loss(name):
     "estimator", ["double_kernel", "quantile_copula", "local_polynomial", "kernel_regression"]
 )
 @pytest.mark.study("quantile_copula", "local_polynomial", "kernel_regression")
+@pytest.mark.optimised("local_polynomial")
 @pytest.mark.filterwarnings("ignore:A bandwidth shrank")
 def test_the_exact_search_gains_under_a_nat_on_it(estimator):
     for law, rows in LAWS.items():
