@@ -105,7 +105,7 @@ class Exact(Distribution):
     def pdf(self, y: Data, grid: bool = False) -> Array:
         y = self.response.points(y, "y")
         whole = isinstance(self.items, Points) and not (self.shape or self.columns or self.pool)
-        gridded = isinstance(self.model, KernelDensity) and whole and y.shape and plain(self, y)
+        gridded = isinstance(self.model, KernelDensity) and whole and len(y) > 1 and plain(self, y)
         found = self.model.raster(y) if gridded else None  # type: ignore[attr-defined]
         return super().pdf(y, grid) if found is None else found
 
@@ -178,9 +178,8 @@ class Exact(Distribution):
         return lambda *_: Pooled(lambda one: at(*one), where, shares, self.model.cost)
 
     def each(self, question: Question, paired: Any, shared: Any) -> Any:
-        (where, bad) = self._where(self.items)
-        model = self.model
-        n = padded_size(len(self.model.sample))
+        where, bad = self._where(self.items)
+        model, n = self.model, padded_size(len(self.model.sample))
         if self.pool is not None:
             bad = (self._where(self.pool[0])[1] & (self.pool[1] > 0)).any()[None]
         m = len(bad)

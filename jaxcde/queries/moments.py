@@ -102,9 +102,8 @@ def _each_x(query: Query, model: Model, x: Points) -> Any:
 @program(0, 1)
 def _answers(query: Query, refinement: int | None, model: Model, x: Points) -> Any:
     def part(model: Model, z: Array) -> Any:
-        return map_items(
-            functools.partial(query, model, _centres(model, refinement)), z, model.cost
-        )
+        one = functools.partial(query, model, _centres(model, refinement))
+        return map_items(one, z, model.cost)
 
     z, bad = standardised(model, smoothed_block(model), x)
     return jax.tree.map(lambda values: blank(values, bad), sharded_map(part, model, z))
