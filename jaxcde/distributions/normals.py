@@ -149,7 +149,7 @@ class Stretched(Domain):
         high = jnp.where(counts, means + reach, centre)
         marks = jnp.stack([centre, low.min(), high.max()])
         if self.bounds is not None:  # Mirror images may reach further in than the kernels do.
-            (middle, low, high) = warp.inverse(marks[:, None])[:, 0]
+            middle, low, high = warp.inverse(marks[:, None])[:, 0]
             bottom = self.bounds.low
             top = self.bounds.high
             middle = 2 * within(middle, bottom, top) - middle

@@ -80,8 +80,8 @@ def sweep(problem: Problem) -> wide.Running:
 
             near = product((BLOCK, TILE), (left_smem, right_smem))
             offset, *row = spread([load(ref, layout=by_row) for ref in rest[:-1]], 1)
-            (one, labels) = jax.tree.unflatten(asked_tree, spread(query, 0))
-            (other, others) = jax.tree.unflatten(held_tree, row)
+            one, labels = jax.tree.unflatten(asked_tree, spread(query, 0))
+            other, others = jax.tree.unflatten(held_tree, row)
             near += offset
             for rule, a, b in zip(problem.labels, labels, others):
                 near = jnp.where(rule.apart(a, b), near, jnp.full_like(near, FAR))

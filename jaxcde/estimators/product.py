@@ -166,7 +166,7 @@ class ProductEstimator(Binnable, Estimator):
         return functools.reduce(Term.times, terms + scales)
 
     def factors_at(self, left_out: LeftOut, points: Any) -> list[Factor]:
-        (x, y, to_u, to_v, margins) = self.factors()
+        x, y, to_u, to_v, margins = self.factors()
         floors = self.floors(left_out.rows, left_out.robust)
         u, v, t = (
             (to_u(points[0]), to_v(points[1]), points[1])

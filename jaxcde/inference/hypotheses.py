@@ -158,7 +158,7 @@ def _test(
         )
     values = _residuals(sample, given, jnp.stack([wave for wave, _ in responses + causes], 1))
     deviations = Deviations(key, sample, draws, scheme)
-    (response, cause) = jnp.split(values, [len(responses)], 1)
+    response, cause = jnp.split(values, [len(responses)], 1)
     importance = np.array([a * b for _, a in responses for _, b in causes])
     products = (response[:, :, None] * cause[:, None]).reshape(len(sample), -1)
 

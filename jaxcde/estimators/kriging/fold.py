@@ -92,7 +92,7 @@ class View(NamedTuple):
         here, squares = self.here, lax.stop_gradient(self.squares) if tuning else self.squares
         chosen = nearest(jnp.where(weights > 0, -lax.stop_gradient(squares), -FAR))
         features = features_at(chosen)
-        (tame, information, targets) = (part[chosen] for part in rows.responses)
+        tame, information, targets = (part[chosen] for part in rows.responses)
         steps, weighed = self.metric(features - here), weights[chosen] * information
         models = features[:, -2:], here[-2:], self.noise
         squares = jnp.maximum(squares[:ANCHORS], 0)

@@ -112,7 +112,7 @@ def fit_pilot(model: LocalKriging) -> Pilot:
 def _pulls(spans: Float[Array, "2 n"]) -> tuple[PerRow, PerRow]:
     """Each row's robust score for the centre, and its slope."""
     point = spans[1] - spans[0] < NARROW
-    (mean, information) = Span.of(spans[0], spans[1], NARROW).moments()
+    mean, information = Span.of(spans[0], spans[1], NARROW).moments()
     mean = jnp.where(point, spans[0], mean)
     damping = lax.rsqrt(1 + (mean / SOFTENING) ** 2)
     return mean * damping, jnp.where(point, 1, information.clip(LEAST_INFORMATION, 1))
